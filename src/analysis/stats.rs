@@ -1,0 +1,256 @@
+//! Totals by record type, and single against multi inserts.
+
+use std::collections::BTreeMap;
+use std::ops::{AddAssign, Range};
+
+use super::space::Space;
+use crate::error::Result;
+use crate::format::ops::Op;
+use crate::format::record::{Record, RecordType};
+use crate::format::version::Dialect;
+use crate::read::fold::Fold;
+use crate::replay::work::{Cost, Work};
+use crate::rmgr::heap::Heap;
+use crate::types::{Lsn, Rmgr};
+
+/// A number of records and their lengths, as in a row of `pg_waldump --stats`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub(crate) records: u64,
+    pub(crate) bytes: u64,
+    pub(crate) fpi_bytes: u64,
+}
+
+impl Totals {
+    /// The number of records.
+    pub fn records(&self) -> u64 {
+        self.records
+    }
+
+    /// Their lengths, images included.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Their lengths without the images.
+    pub fn record_bytes(&self) -> u64 {
+        self.bytes - self.fpi_bytes
+    }
+
+    /// The lengths of their full-page images, as stored.
+    pub fn fpi_bytes(&self) -> u64 {
+        self.fpi_bytes
+    }
+}
+
+impl AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        self.records += other.records;
+        self.bytes += other.bytes;
+        self.fpi_bytes += other.fpi_bytes;
+    }
+}
+
+/// The heap insert records of one kind, single or multi.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Inserts {
+    pub(crate) records: u64,
+    pub(crate) rows: u64,
+    pub(crate) bytes: u64,
+}
+
+impl Inserts {
+    /// The number of records.
+    pub fn records(&self) -> u64 {
+        self.records
+    }
+
+    /// The rows that they insert, catalog rows and TOAST chunks included.
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    /// Their lengths, images included.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+}
+
+/// A [`Fold`] that totals records by type, and counts inserts and redo's work.
+///
+/// ```
+/// use walstat::{Scan, Stats, WalSet};
+///
+/// let mut stats = Stats::new();
+/// Scan::new().run(&WalSet::open("testdata/multi-insert")?, &mut stats)?;
+/// let (largest, _totals) = stats.by_type()[0];
+/// assert_eq!(largest.to_string(), "Heap2/MULTI_INSERT+INIT");
+/// assert_eq!(stats.multi_inserts().rows(), 30_000);
+/// # Ok::<(), walstat::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stats {
+    /// By resource manager, then by the top four info bits.
+    cells: Box<[[Totals; 16]; Rmgr::BUILT_IN]>,
+    custom: BTreeMap<(Rmgr, u8), Totals>,
+    dialect: Option<&'static Dialect>,
+    multi_rows: u64,
+    space: Space,
+    /// The work that cannot be told from the totals.
+    extras: Work,
+}
+
+impl Default for Stats {
+    fn default() -> Self {
+        Self {
+            cells: Box::new([[Totals::default(); 16]; Rmgr::BUILT_IN]),
+            custom: BTreeMap::new(),
+            dialect: None,
+            multi_rows: 0,
+            space: Space::default(),
+            extras: Work::default(),
+        }
+    }
+}
+
+impl Stats {
+    /// Totals of no records.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The resource manager, info bits and totals of each cell in use.
+    fn cells(&self) -> impl Iterator<Item = (Rmgr, u8, Totals)> + '_ {
+        let built_in = Rmgr::built_in().zip(self.cells.iter()).flat_map(|(rmgr, cells)| {
+            (0..16).zip(cells).map(move |(nibble, totals)| (rmgr, nibble << 4, *totals))
+        });
+        let custom = self.custom.iter().map(|(&(rmgr, info), &totals)| (rmgr, info, totals));
+        built_in.chain(custom).filter(|(.., totals)| totals.records > 0)
+    }
+
+    fn grouped<K: Ord + Copy>(&self, key: impl Fn(&Dialect, Rmgr, u8) -> K) -> Vec<(K, Totals)> {
+        let Some(dialect) = self.dialect else { return Vec::new() };
+        let mut groups = BTreeMap::<K, Totals>::new();
+        for (rmgr, info, totals) in self.cells() {
+            *groups.entry(key(dialect, rmgr, info)).or_default() += totals;
+        }
+        let mut groups: Vec<_> = groups.into_iter().collect();
+        groups.sort_by_key(|(_, totals)| std::cmp::Reverse(totals.bytes));
+        groups
+    }
+
+    fn of_op(&self, op: Op) -> Totals {
+        let groups = self.grouped(|dialect, rmgr, info| dialect.entry(rmgr, info).op == op);
+        groups.into_iter().find(|(is_op, _)| *is_op).unwrap_or_default().1
+    }
+
+    /// The totals of all records.
+    pub fn totals(&self) -> Totals {
+        self.grouped(|_, _, _| ()).pop().unwrap_or_default().1
+    }
+
+    /// The number of records.
+    pub fn records(&self) -> u64 {
+        self.totals().records
+    }
+
+    /// The space used: the LSN distance, with page headers and alignment, less what SWITCH skips.
+    pub fn wal_bytes(&self) -> u64 {
+        self.space.bytes()
+    }
+
+    /// The totals of each record type that occurs, most bytes first.
+    pub fn by_type(&self) -> Vec<(RecordType, Totals)> {
+        self.grouped(RecordType::new)
+    }
+
+    /// The totals of each resource manager that occurs, most bytes first.
+    pub fn by_rmgr(&self) -> Vec<(Rmgr, Totals)> {
+        self.grouped(|_, rmgr, _| rmgr)
+    }
+
+    /// The `Heap/INSERT` records.
+    pub fn single_inserts(&self) -> Inserts {
+        let Totals { records, bytes, .. } = self.of_op(Op::Insert);
+        Inserts { records, rows: records, bytes }
+    }
+
+    /// The `Heap2/MULTI_INSERT` records.
+    pub fn multi_inserts(&self) -> Inserts {
+        let Totals { records, bytes, .. } = self.of_op(Op::MultiInsert);
+        Inserts { records, rows: self.multi_rows, bytes }
+    }
+
+    /// The work of replaying these records, if every page stays in shared buffers.
+    pub fn work(&self) -> Work {
+        let mut work = self.extras;
+        for (cost, totals) in
+            self.grouped(|dialect, rmgr, info| Cost::from(dialect.entry(rmgr, info).class))
+        {
+            work[cost] = totals.records;
+        }
+        work[Cost::Row] = self.single_inserts().rows + self.multi_rows;
+        work[Cost::Byte] = self.wal_bytes();
+        work
+    }
+
+    #[inline(never)]
+    fn add_extras(&mut self, record: &Record<'_>) {
+        record.blocks().for_each(|block| self.extras.add_block(&block));
+        self.extras.add_files(record);
+    }
+
+    #[cold]
+    fn custom_cell(&mut self, record: &Record<'_>) -> &mut Totals {
+        self.custom.entry((record.rmgr(), record.info() & 0xF0)).or_default()
+    }
+}
+
+impl Fold for Stats {
+    #[inline(always)]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        if record.op() == Op::MultiInsert
+            && let Some(Heap::MultiInsert(insert)) = Heap::parse(record)?
+        {
+            self.multi_rows += u64::from(insert.rows());
+        }
+        let cell = match self.cells.get_mut(usize::from(record.rmgr().0)) {
+            Some(cells) => &mut cells[usize::from(record.info() >> 4)],
+            None => self.custom_cell(record),
+        };
+        *cell += Totals {
+            records: 1,
+            bytes: record.total_len().into(),
+            fpi_bytes: record.fpi_len().into(),
+        };
+        self.dialect = Some(record.layout.dialect);
+        self.space.add(record);
+        if Work::has_extras(record) {
+            self.add_extras(record);
+        }
+        Ok(())
+    }
+
+    fn fork(&self) -> Self {
+        Self::new()
+    }
+
+    fn append(&mut self, later: Self) -> Result<()> {
+        for (cell, more) in self.cells.as_flattened_mut().iter_mut().zip(later.cells.as_flattened())
+        {
+            *cell += *more;
+        }
+        for (key, more) in later.custom {
+            *self.custom.entry(key).or_default() += more;
+        }
+        self.dialect = self.dialect.or(later.dialect);
+        self.multi_rows += later.multi_rows;
+        self.space.append(later.space);
+        self.extras += later.extras;
+        Ok(())
+    }
+
+    fn gap(&mut self, _: Range<Lsn>) {
+        self.space.gap();
+    }
+}

@@ -1,0 +1,155 @@
+//! The one error type, with the file and LSN where it arose.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, io};
+
+use crate::types::Lsn;
+
+/// A result whose error is walstat's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, for programs. The error's text is for people, and may change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The operating system refused a read or a write.
+    Io,
+    /// The input holds no WAL.
+    NotWal,
+    /// The WAL's version, byte order, page size or compression cannot be read by this build.
+    Unsupported,
+    /// The file is encrypted.
+    Encrypted,
+    /// The input mixes the WAL of several clusters.
+    ForeignCluster,
+    /// The input is past one of the limits in [`limits`](crate::limits).
+    Limit,
+    /// A timeline's history is missing, malformed or at odds with the WAL.
+    Timeline,
+    /// A segment is missing.
+    Gap,
+    /// A file is shorter than its contents need.
+    Truncated,
+    /// A compressed file cannot be decompressed.
+    BadCompression,
+    /// A page header is invalid.
+    BadPage,
+    /// A record's header or block references are invalid.
+    BadRecord,
+    /// A record fails its CRC.
+    BadCrc,
+    /// A record passes its CRC, but its contents do not fit its type.
+    BadPayload,
+    /// The WAL ends in mid-record, or sooner than expected.
+    EarlyEnd,
+    /// A calibration profile is malformed, or newer than this release.
+    BadProfile,
+}
+
+impl ErrorKind {
+    /// A stable name in snake case, such as `bad_crc`.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Io => "io",
+            Self::NotWal => "not_wal",
+            Self::Unsupported => "unsupported",
+            Self::Encrypted => "encrypted",
+            Self::ForeignCluster => "foreign_cluster",
+            Self::Limit => "limit",
+            Self::Timeline => "timeline",
+            Self::Gap => "gap",
+            Self::Truncated => "truncated",
+            Self::BadCompression => "bad_compression",
+            Self::BadPage => "bad_page",
+            Self::BadRecord => "bad_record",
+            Self::BadCrc => "bad_crc",
+            Self::BadPayload => "bad_payload",
+            Self::EarlyEnd => "early_end",
+            Self::BadProfile => "bad_profile",
+        }
+    }
+}
+
+/// A failure, with its cause and, where known, its file and LSN.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, thiserror::Error)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    path: Option<PathBuf>,
+    lsn: Option<Lsn>,
+    io: Option<Arc<io::Error>>,
+}
+
+impl fmt::Display for Details {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(path) = &self.path {
+            write!(f, "{}: ", path.display())?;
+        }
+        if let Some(lsn) = self.lsn {
+            write!(f, "at {lsn}: ")?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        let message = message.to_string();
+        Self(Box::new(Details { kind, message, path: None, lsn: None, io: None }))
+    }
+
+    pub(crate) fn io(path: &Path, error: io::Error) -> Self {
+        Self::from(error).in_file(path)
+    }
+
+    /// Names the file, unless one is named already.
+    pub(crate) fn in_file(mut self, path: &Path) -> Self {
+        self.0.path.get_or_insert_with(|| path.to_owned());
+        self
+    }
+
+    /// Gives the position, unless one is given already.
+    pub(crate) fn at(mut self, lsn: u64) -> Self {
+        self.0.lsn.get_or_insert(Lsn(lsn));
+        self
+    }
+
+    /// The class of failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The cause in words, without the file and LSN.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The file at fault. A member of a tar archive is named `ARCHIVE/MEMBER`.
+    pub fn path(&self) -> Option<&Path> {
+        self.0.path.as_deref()
+    }
+
+    /// The start of the record or page at fault.
+    pub fn lsn(&self) -> Option<Lsn> {
+        self.0.lsn
+    }
+
+    /// The operating system's error, when the kind is [`ErrorKind::Io`].
+    pub fn io_error(&self) -> Option<&io::Error> {
+        self.0.io.as_deref()
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(cause: io::Error) -> Self {
+        let mut error = Self::new(ErrorKind::Io, &cause);
+        error.0.io = Some(Arc::new(cause));
+        error
+    }
+}

@@ -1,0 +1,179 @@
+//! The views of a record's block references and their page images.
+
+use std::fmt;
+
+use super::layout::{BlockEntry, FORK_MASK, HAS_IMAGE, ImageEntry, Layout, WILL_INIT};
+use super::page::PAGE;
+use super::pglz;
+use crate::error::{Error, ErrorKind, Result};
+use crate::types::{Fork, Relation};
+
+/// A data page that a record changes.
+#[derive(Clone, Copy)]
+pub struct Block<'r> {
+    pub(crate) entry: &'r BlockEntry,
+    pub(crate) bytes: &'r [u8],
+    pub(crate) layout: &'r Layout,
+}
+
+impl<'r> Block<'r> {
+    /// The block's id in its record. What an id stands for depends on the record's type.
+    #[inline]
+    pub fn id(&self) -> u8 {
+        self.entry.id
+    }
+
+    /// The relation that the page belongs to.
+    #[inline]
+    pub fn relation(&self) -> Relation {
+        self.entry.relation
+    }
+
+    /// The fork that the page belongs to.
+    #[inline]
+    pub fn fork(&self) -> Fork {
+        Fork(self.entry.flags & FORK_MASK)
+    }
+
+    /// The page's number in its fork.
+    #[inline]
+    pub fn number(&self) -> u32 {
+        self.entry.number
+    }
+
+    /// Whether redo builds the page from nothing, without reading it.
+    #[inline]
+    pub fn will_init(&self) -> bool {
+        self.entry.flags & WILL_INIT != 0
+    }
+
+    /// The data for this page, such as new tuples. It is usually left out when there is an image.
+    #[inline]
+    pub fn data(&self) -> &'r [u8] {
+        self.payload(self.entry.image.len, self.entry.data_len)
+    }
+
+    /// The full-page image, which shows the page after the change.
+    #[inline]
+    pub fn image(&self) -> Option<Image<'r>> {
+        (self.entry.flags & HAS_IMAGE != 0).then(|| Image {
+            entry: self.entry.image,
+            stored: self.payload(0, self.entry.image.len),
+            layout: self.layout,
+        })
+    }
+
+    #[inline]
+    fn payload(&self, skip: u16, len: u16) -> &'r [u8] {
+        let start = (self.layout.payload_start + self.entry.offset) as usize + usize::from(skip);
+        self.bytes.get(start..start + usize::from(len)).unwrap_or_default()
+    }
+}
+
+impl fmt::Debug for Block<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "block {} of {} ({})", self.number(), self.relation(), self.fork())
+    }
+}
+
+/// How a page image is compressed: the value of `wal_compression`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ImageCompression {
+    /// PostgreSQL's own method.
+    Pglz,
+    /// LZ4, from version 15.
+    Lz4,
+    /// Zstandard, from version 15.
+    Zstd,
+}
+
+impl fmt::Display for ImageCompression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Pglz => "pglz",
+            Self::Lz4 => "lz4",
+            Self::Zstd => "zstd",
+        })
+    }
+}
+
+/// A full-page image (FPI): a data page without its unused middle, perhaps compressed.
+#[derive(Clone, Copy)]
+pub struct Image<'r> {
+    entry: ImageEntry,
+    stored: &'r [u8],
+    layout: &'r Layout,
+}
+
+impl<'r> Image<'r> {
+    /// The size of a restored page, in bytes.
+    pub const PAGE_SIZE: usize = PAGE as usize;
+
+    /// The bytes as the record stores them.
+    pub fn as_bytes(&self) -> &'r [u8] {
+        self.stored
+    }
+
+    /// The part of the page that was left out, and is restored as zeros.
+    pub fn hole(&self) -> std::ops::Range<usize> {
+        let start = usize::from(self.entry.hole_offset);
+        start..start + usize::from(self.entry.hole_len)
+    }
+
+    /// Whether redo restores the image. If not, it is only for `wal_consistency_checking`.
+    pub fn is_applied(&self) -> bool {
+        self.entry.info & self.layout.dialect.image.apply != 0
+    }
+
+    /// How the image is compressed, if it is.
+    pub fn compression(&self) -> Option<ImageCompression> {
+        let bits = &self.layout.dialect.image;
+        let methods = [
+            (bits.pglz, ImageCompression::Pglz),
+            (bits.lz4, ImageCompression::Lz4),
+            (bits.zstd, ImageCompression::Zstd),
+        ];
+        methods.into_iter().find(|(bit, _)| self.entry.info & bit != 0).map(|(_, method)| method)
+    }
+
+    /// Writes the whole page into `page`.
+    ///
+    /// # Errors
+    /// If the image does not decompress to its stated size, or if it uses lz4 or zstd and the
+    /// `compression` feature is off.
+    pub fn restore(&self, page: &mut [u8; Image::PAGE_SIZE]) -> Result<()> {
+        let hole = self.hole();
+        let len = page.len() - hole.len();
+        let out = &mut page[..len];
+        let written = match self.compression() {
+            None => {
+                out.copy_from_slice(self.stored);
+                Some(len)
+            }
+            Some(ImageCompression::Pglz) => pglz::decompress(self.stored, out),
+            #[cfg(feature = "compression")]
+            Some(ImageCompression::Lz4) => lz4_flex::block::decompress_into(self.stored, out).ok(),
+            #[cfg(feature = "compression")]
+            Some(ImageCompression::Zstd) => zstd::bulk::decompress_to_buffer(self.stored, out).ok(),
+            #[cfg(not(feature = "compression"))]
+            Some(method) => {
+                let message = format!("restoring a {method} image needs the `compression` feature");
+                return Err(Error::new(ErrorKind::Unsupported, message).at(self.layout.lsn));
+            }
+        };
+        if written != Some(len) {
+            let message = "a page image does not decompress to a page";
+            return Err(Error::new(ErrorKind::BadPayload, message).at(self.layout.lsn));
+        }
+        page.copy_within(hole.start..len, hole.end);
+        page[hole].fill(0);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Image<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.entry.fmt(f)
+    }
+}

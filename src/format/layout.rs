@@ -1,0 +1,267 @@
+//! Finds the parts of a record, and checks that they fit.
+//!
+//! A record has a 24-byte header: length u32, xid u32, previous record u64, info u8, resource
+//! manager u8, padding, CRC u32. Unaligned sub-headers follow, each led by an id byte. Then comes
+//! the payload: each block's image and data, and the main data last.
+
+use byteorder::{ByteOrder, LE};
+use nom::Parser;
+
+use super::crc::{CRC_OFFSET, Crc};
+use super::fault::Fault;
+use super::ops::{Class, Op};
+use super::page::PAGE;
+use super::parse::{self, le_u8, le_u16, le_u32};
+use super::version::Dialect;
+use crate::types::{Fork, Lsn, Relation, Rmgr};
+
+pub(crate) const RECORD_HEADER: usize = 24;
+
+const MAX_BLOCK_ID: u8 = 32;
+const ID_TOP_XID: u8 = 252;
+const ID_ORIGIN: u8 = 253;
+const ID_LONG_MAIN: u8 = 254;
+const ID_SHORT_MAIN: u8 = 255;
+
+pub(crate) const FORK_MASK: u8 = 0x0F;
+pub(crate) const HAS_IMAGE: u8 = 0x10;
+const HAS_DATA: u8 = 0x20;
+pub(crate) const WILL_INIT: u8 = 0x40;
+const SAME_RELATION: u8 = 0x80;
+const IMAGE_HAS_HOLE: u8 = 0x01;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ImageEntry {
+    pub(crate) len: u16,
+    pub(crate) hole_offset: u16,
+    pub(crate) hole_len: u16,
+    pub(crate) info: u8,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct BlockEntry {
+    pub(crate) relation: Relation,
+    pub(crate) number: u32,
+    /// Where this block's image and data start in the payload.
+    pub(crate) offset: u32,
+    pub(crate) image: ImageEntry,
+    pub(crate) data_len: u16,
+    pub(crate) id: u8,
+    pub(crate) flags: u8,
+}
+
+/// Everything about a record but its bytes. One is reused for all the records of a scan.
+#[derive(Clone, Debug)]
+pub(crate) struct Layout {
+    pub(crate) dialect: &'static Dialect,
+    pub(crate) lsn: u64,
+    /// Just past the last byte, unaligned.
+    pub(crate) end: u64,
+    /// Where reading goes on: `end` aligned, or the next segment after a switch.
+    pub(crate) next: u64,
+    pub(crate) prev: u64,
+    pub(crate) xid: u32,
+    pub(crate) top_xid: u32,
+    pub(crate) payload_start: u32,
+    pub(crate) main_len: u32,
+    pub(crate) image_bytes: u32,
+    pub(crate) origin: u16,
+    pub(crate) rmgr: Rmgr,
+    pub(crate) info: u8,
+    pub(crate) op: Op,
+    pub(crate) class: Class,
+    /// The union of the blocks' flags, so that most folds need not visit the blocks.
+    pub(crate) block_flags: u8,
+    block_count: u8,
+    blocks: [BlockEntry; MAX_BLOCK_ID as usize + 1],
+}
+
+#[inline(always)]
+pub(crate) fn total_len(header: &[u8]) -> u32 {
+    LE::read_u32(header)
+}
+
+#[inline(always)]
+pub(crate) fn prev_link(header: &[u8]) -> u64 {
+    LE::read_u64(&header[8..16])
+}
+
+/// Checks what can be checked before the rest of the record is at hand.
+#[inline(always)]
+pub(crate) fn check_header(
+    header: &[u8; RECORD_HEADER],
+    dialect: &Dialect,
+    lsn: u64,
+    expected_prev: Option<u64>,
+) -> Result<(), Fault> {
+    if !dialect.has_rmgr(Rmgr(header[17])) {
+        return Err(Fault::Rmgr(header[17]));
+    }
+    let prev = prev_link(header);
+    if expected_prev != Some(prev) && (expected_prev.is_some() || prev >= lsn) {
+        return Err(Fault::PrevLink(Lsn(prev)));
+    }
+    Ok(())
+}
+
+#[inline(always)]
+pub(crate) fn crc_matches(crc: Crc, header: &[u8; RECORD_HEADER], of_body: u32) -> bool {
+    let stored = LE::read_u32(&header[CRC_OFFSET..]);
+    crc.append(of_body, &header[..CRC_OFFSET]) == stored
+}
+
+impl Layout {
+    pub(crate) fn new(dialect: &'static Dialect) -> Self {
+        Self {
+            dialect,
+            lsn: 0,
+            end: 0,
+            next: 0,
+            prev: 0,
+            xid: 0,
+            top_xid: 0,
+            payload_start: 0,
+            main_len: 0,
+            image_bytes: 0,
+            origin: 0,
+            rmgr: Rmgr::XLOG,
+            info: 0,
+            op: Op::Other,
+            class: Class::Other,
+            block_flags: 0,
+            block_count: 0,
+            blocks: [BlockEntry::default(); MAX_BLOCK_ID as usize + 1],
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn blocks(&self) -> &[BlockEntry] {
+        self.blocks.get(..usize::from(self.block_count)).unwrap_or_default()
+    }
+
+    /// Fills in everything but the positions.
+    #[inline(always)]
+    pub(crate) fn decode(
+        &mut self,
+        header: &[u8; RECORD_HEADER],
+        body: &[u8],
+    ) -> Result<(), Fault> {
+        self.xid = LE::read_u32(&header[4..]);
+        self.prev = prev_link(header);
+        self.info = header[16];
+        self.rmgr = Rmgr(header[17]);
+        let entry = self.dialect.entry(self.rmgr, self.info);
+        (self.op, self.class) = (entry.op, entry.class);
+        (self.origin, self.top_xid, self.image_bytes) = (0, 0, 0);
+
+        if self.decode_usual(body) { Ok(()) } else { self.decode_any(body) }
+    }
+
+    /// Decodes, in a straight line, the shape of most records: one block of the main fork with no
+    /// image, and short main data. Returns false for any other shape, and for any fault.
+    #[inline(always)]
+    fn decode_usual(&mut self, body: &[u8]) -> bool {
+        let Some((head, payload)) = body.split_first_chunk::<22>() else { return false };
+        let (flags, data_len, main_len) = (head[1], LE::read_u16(&head[2..]), head[21]);
+        let is_usual = head[0] == 0
+            && flags & !WILL_INIT == if data_len == 0 { 0 } else { HAS_DATA }
+            && head[20] == ID_SHORT_MAIN
+            && payload.len() == usize::from(data_len) + usize::from(main_len);
+        let (true, Ok((_, (relation, number)))) =
+            (is_usual, (parse::relation, le_u32).parse(&head[4..]))
+        else {
+            return false;
+        };
+        self.blocks[0] = BlockEntry { relation, number, data_len, flags, ..BlockEntry::default() };
+        self.payload_start = (RECORD_HEADER + head.len()) as u32;
+        (self.main_len, self.block_count, self.block_flags) = (main_len.into(), 1, flags);
+        true
+    }
+
+    #[inline(never)]
+    fn decode_any(&mut self, body: &[u8]) -> Result<(), Fault> {
+        let mut input = body;
+        let (mut payload, mut main_len) = (0_u32, 0_u32);
+        let (mut count, mut lowest_id, mut all_flags) = (0_u8, 0_u8, 0_u8);
+        let mut last_relation = None;
+        while input.len() > payload as usize {
+            let id;
+            (input, id) = le_u8(input)?;
+            match id {
+                0..=MAX_BLOCK_ID if id >= lowest_id => {
+                    let mut block = BlockEntry { id, offset: payload, ..BlockEntry::default() };
+                    (input, block.flags) = le_u8(input)?;
+                    (input, block.data_len) = le_u16(input)?;
+                    if (block.flags & HAS_DATA != 0) != (block.data_len != 0) {
+                        return Err(Fault::BlockData(id));
+                    }
+                    if block.flags & FORK_MASK > Fork::INIT.0 {
+                        return Err(Fault::BlockFork(id));
+                    }
+                    if block.flags & HAS_IMAGE != 0 {
+                        (input, block.image) = image_header(input, self.dialect, id)?;
+                        self.image_bytes += u32::from(block.image.len);
+                    }
+                    if block.flags & SAME_RELATION == 0 {
+                        (input, block.relation) = parse::relation(input)?;
+                        last_relation = Some(block.relation);
+                    } else {
+                        block.relation = last_relation.ok_or(Fault::BlockRelation(id))?;
+                    }
+                    (input, block.number) = le_u32(input)?;
+                    payload += u32::from(block.image.len) + u32::from(block.data_len);
+                    all_flags |= block.flags;
+                    self.blocks[usize::from(count)] = block;
+                    (count, lowest_id) = (count + 1, id + 1);
+                }
+                ID_SHORT_MAIN => {
+                    let len;
+                    (input, len) = le_u8(input)?;
+                    main_len = len.into();
+                    break;
+                }
+                ID_LONG_MAIN => {
+                    (input, main_len) = le_u32(input)?;
+                    break;
+                }
+                ID_ORIGIN => (input, self.origin) = le_u16(input)?,
+                ID_TOP_XID => (input, self.top_xid) = le_u32(input)?,
+                _ => return Err(Fault::BlockId(id)),
+            }
+        }
+        if input.len() as u64 != u64::from(payload) + u64::from(main_len) {
+            return Err(Fault::PartLengths);
+        }
+        self.payload_start = (RECORD_HEADER + body.len() - input.len()) as u32;
+        (self.main_len, self.block_count, self.block_flags) = (main_len, count, all_flags);
+        Ok(())
+    }
+}
+
+fn image_header<'a>(
+    input: &'a [u8],
+    dialect: &Dialect,
+    id: u8,
+) -> Result<(&'a [u8], ImageEntry), Fault> {
+    const FULL: u16 = PAGE as u16;
+    let (input, len) = le_u16(input)?;
+    let (input, hole_offset) = le_u16(input)?;
+    let (input, info) = le_u8(input)?;
+    let bits = &dialect.image;
+    let is_compressed = info & (bits.pglz | bits.lz4 | bits.zstd) != 0;
+    let has_hole = info & IMAGE_HAS_HOLE != 0;
+    let (input, hole_len) = match (is_compressed, has_hole) {
+        (true, true) => le_u16(input)?,
+        (true, false) => (input, 0),
+        (false, _) => (input, FULL.saturating_sub(len)),
+    };
+    let hole_fits = match has_hole {
+        true => hole_offset > 0 && hole_len > 0 && hole_offset.saturating_add(hole_len) <= FULL,
+        false => hole_offset == 0 && hole_len == 0,
+    };
+    let len_fits = if is_compressed || has_hole { len < FULL } else { len == FULL };
+    if !hole_fits || !len_fits {
+        return Err(Fault::BlockImage(id));
+    }
+    Ok((input, ImageEntry { len, hole_offset, hole_len, info }))
+}

@@ -1,0 +1,12 @@
+//! Pure parsers over bytes: pages, records and page images. Nothing here does I/O.
+
+pub(crate) mod block;
+pub(crate) mod crc;
+pub(crate) mod fault;
+pub(crate) mod layout;
+pub(crate) mod ops;
+pub(crate) mod page;
+pub(crate) mod parse;
+mod pglz;
+pub(crate) mod record;
+pub(crate) mod version;

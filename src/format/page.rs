@@ -1,0 +1,233 @@
+//! Page headers, and the facts about a cluster that they carry.
+//!
+//! Every 8 kB page starts with 24 bytes: magic u16, info u16, timeline u32, its own address u64,
+//! the bytes still missing from the record that it continues u32, and padding. A segment's first
+//! page adds 16: system id u64, segment size u32, page size u32.
+
+use nom::Parser;
+use nom::bytes::complete::take;
+use nom::combinator::opt;
+
+use super::fault::Fault;
+use super::parse::{Parsed, le_u16, le_u32, le_u64};
+use super::version::{self, Dialect};
+use crate::error::{Error, ErrorKind, Result};
+use crate::limits;
+use crate::types::{Lsn, PgVersion};
+
+/// The size of a WAL page, and of a data page.
+pub(crate) const PAGE: u64 = 8192;
+pub(crate) const SHORT_HEADER: usize = 24;
+pub(crate) const LONG_HEADER: usize = 40;
+const MIN_SEGMENT: u32 = 1 << 20;
+
+/// Positions from here up are refused, so that sums of positions and lengths cannot overflow.
+pub(crate) const ADDRESS_CEILING: u64 = u64::MAX - (1 << 33);
+
+const CONTINUES: u16 = 0x1;
+const IS_LONG: u16 = 0x2;
+const OVERWRITES: u16 = 0x8;
+const KNOWN_BITS: u16 = 0xF;
+
+#[inline(always)]
+pub(crate) const fn align8(n: u64) -> u64 {
+    (n + 7) & !7
+}
+
+#[inline(always)]
+pub(crate) const fn page_start(position: u64) -> u64 {
+    position & !(PAGE - 1)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PageHeader {
+    magic: u16,
+    info: u16,
+    pub(crate) timeline: u32,
+    pub(crate) address: u64,
+    pub(crate) remaining: u32,
+    /// System id, segment size and page size. They mean something only in a long header.
+    long: Option<(u64, u32, u32)>,
+}
+
+impl PageHeader {
+    #[inline]
+    pub(crate) fn parse(input: &[u8]) -> Option<Self> {
+        let parsed: Parsed<'_, _> =
+            (le_u16, le_u16, le_u32, le_u64, le_u32, take(4_usize), opt((le_u64, le_u32, le_u32)))
+                .parse(input);
+        let (_, (magic, info, timeline, address, remaining, _, long)) = parsed.ok()?;
+        Some(Self { magic, info, timeline, address, remaining, long })
+    }
+
+    /// Whether the page starts with the rest of an earlier record.
+    pub(crate) fn continues(&self) -> bool {
+        self.info & CONTINUES != 0
+    }
+
+    /// Whether a crash lost the tail of the record that reaches this page.
+    pub(crate) fn overwrites(&self) -> bool {
+        self.info & OVERWRITES != 0
+    }
+
+    pub(crate) fn system_id(&self) -> Option<u64> {
+        self.long.map(|(id, ..)| id)
+    }
+
+    /// Whether some PostgreSQL could have started a segment with this.
+    pub(crate) fn starts_a_segment(&self) -> bool {
+        let fits =
+            |magic, info| version::is_wal_magic(magic) && info & (IS_LONG | !KNOWN_BITS) == IS_LONG;
+        fits(self.magic, self.info) || fits(self.magic.swap_bytes(), self.info.swap_bytes())
+    }
+}
+
+/// What must be known to read a cluster's WAL: its version and its segment size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WalFormat {
+    pub(crate) dialect: &'static Dialect,
+    segment_size: u32,
+    system_id: Option<u64>,
+}
+
+impl WalFormat {
+    /// The format of a server with this version and `wal_segment_size`.
+    ///
+    /// # Errors
+    /// If the version is not supported, or the size is not a power of two from 1 MiB to 1 GiB.
+    pub fn new(version: PgVersion, segment_size: u32) -> Result<Self> {
+        let dialect = Dialect::from_version(version)?;
+        if !segment_size.is_power_of_two()
+            || !(MIN_SEGMENT..=limits::SEGMENT_BYTES).contains(&segment_size)
+        {
+            let message =
+                format!("segment size {segment_size} is not a power of two from 1 MiB to 1 GiB");
+            return Err(Error::new(ErrorKind::BadPage, message));
+        }
+        Ok(Self { dialect, segment_size, system_id: None })
+    }
+
+    /// Reads the format and the segment's own position from the first 40 bytes of a segment.
+    ///
+    /// # Errors
+    /// If the bytes do not start a segment of a supported version.
+    pub fn from_segment(bytes: &[u8]) -> Result<(Self, Lsn)> {
+        let header = PageHeader::parse(bytes);
+        let Some((header, (system_id, segment_size, page_size))) =
+            header.zip(header.and_then(|h| h.long))
+        else {
+            let message =
+                format!("not WAL, or truncated: {} bytes cannot hold a page header", bytes.len());
+            return Err(Error::new(ErrorKind::NotWal, message));
+        };
+        if header.magic == 0 && header.address == 0 {
+            return Err(Error::new(
+                ErrorKind::NotWal,
+                "holds no WAL: the first page header is all zeros",
+            ));
+        }
+        let dialect = Dialect::from_magic(header.magic)?;
+        if !header.starts_a_segment() {
+            let message = format!("not the start of a segment: {}", Fault::InfoBits(header.info));
+            return Err(Error::new(ErrorKind::BadPage, message));
+        }
+        if u64::from(page_size) != PAGE {
+            let message =
+                format!("the WAL page size is {page_size}; walstat reads only the default, {PAGE}");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let format =
+            Self { system_id: Some(system_id), ..Self::new(dialect.version, segment_size)? };
+        if format.segment_start(header.address) != header.address || !is_addressable(header.address)
+        {
+            return Err(Fault::PageAddress(Lsn(header.address)).into());
+        }
+        Ok((format, Lsn(header.address)))
+    }
+
+    /// The major version that wrote the WAL.
+    pub fn version(&self) -> PgVersion {
+        self.dialect.version
+    }
+
+    /// The size of a segment file, in bytes.
+    pub fn segment_size(&self) -> u32 {
+        self.segment_size
+    }
+
+    /// The cluster's system identifier, if the format was read from a segment.
+    pub fn system_id(&self) -> Option<u64> {
+        self.system_id
+    }
+
+    #[inline(always)]
+    pub(crate) fn segment_len(&self) -> u64 {
+        self.segment_size.into()
+    }
+
+    #[inline(always)]
+    pub(crate) fn segment_start(&self, position: u64) -> u64 {
+        position & !(self.segment_len() - 1)
+    }
+
+    #[inline(always)]
+    pub(crate) fn header_len(&self, page: u64) -> usize {
+        if self.segment_start(page) == page { LONG_HEADER } else { SHORT_HEADER }
+    }
+
+    /// Checks a header against the position where it was found, and the timeline before it.
+    #[inline]
+    pub(crate) fn check_page(
+        &self,
+        bytes: &[u8],
+        page: u64,
+        timeline: u32,
+    ) -> Result<PageHeader, Fault> {
+        let header = PageHeader::parse(bytes).ok_or(Fault::ZeroPage)?;
+        if header.magic != self.dialect.magic {
+            let is_blank = header.magic == 0 && header.address == 0;
+            return Err(if is_blank { Fault::ZeroPage } else { Fault::Magic(header.magic) });
+        }
+        let is_first = self.segment_start(page) == page;
+        if header.info & !KNOWN_BITS != 0 || (header.info & IS_LONG != 0) != is_first {
+            return Err(Fault::InfoBits(header.info));
+        }
+        let is_ours = |(id, segment, page)| {
+            self.system_id.is_none_or(|ours| ours == id)
+                && segment == self.segment_size
+                && u64::from(page) == PAGE
+        };
+        if is_first && !header.long.is_some_and(is_ours) {
+            return Err(Fault::OtherCluster);
+        }
+        if header.address != page {
+            let behind = page.checked_sub(header.address);
+            return Err(match behind {
+                Some(behind) if behind % self.segment_len() == 0 => {
+                    Fault::StalePage(Lsn(header.address))
+                }
+                _ => Fault::PageAddress(Lsn(header.address)),
+            });
+        }
+        if header.timeline < timeline {
+            return Err(Fault::TimelineFalls { found: header.timeline, before: timeline });
+        }
+        Ok(header)
+    }
+
+    /// Says how another cluster differs from this one.
+    pub(crate) fn foreign(&self, other: &Self) -> Error {
+        let describe = |format: &Self| {
+            format!("system id {} ({:?})", format.system_id.unwrap_or_default(), format.dialect)
+        };
+        let (ours, theirs) = (describe(self), describe(other));
+        let message = format!(
+            "this is WAL of another cluster: {theirs}, not {ours}; give the path of one cluster's WAL"
+        );
+        Error::new(ErrorKind::ForeignCluster, message)
+    }
+}
+
+pub(crate) fn is_addressable(position: u64) -> bool {
+    position < ADDRESS_CEILING
+}

@@ -1,0 +1,196 @@
+//! The view of one checked record.
+
+use std::fmt;
+
+use super::block::Block;
+use super::layout::Layout;
+use super::ops::Op;
+use super::version::Dialect;
+use crate::error::{Error, ErrorKind};
+use crate::types::{Lsn, OriginId, PgVersion, Rmgr, Xid};
+
+/// A record that has passed every check, its CRC included.
+///
+/// It borrows from the file or buffer that it was read from. [`to_buf`](Self::to_buf) keeps one.
+#[derive(Clone, Copy)]
+pub struct Record<'r> {
+    pub(crate) bytes: &'r [u8],
+    pub(crate) layout: &'r Layout,
+}
+
+impl<'r> Record<'r> {
+    /// Where the record starts.
+    #[inline]
+    pub fn lsn(&self) -> Lsn {
+        Lsn(self.layout.lsn)
+    }
+
+    /// Where the record ends, with its padding. For a SWITCH, that is the end of the segment.
+    #[inline]
+    pub fn end_lsn(&self) -> Lsn {
+        Lsn(self.layout.next)
+    }
+
+    /// Where the record before it starts.
+    #[inline]
+    pub fn prev_lsn(&self) -> Lsn {
+        Lsn(self.layout.prev)
+    }
+
+    /// The transaction or subtransaction that wrote the record, if it had an id.
+    #[inline]
+    pub fn xid(&self) -> Option<Xid> {
+        (self.layout.xid != 0).then_some(Xid(self.layout.xid))
+    }
+
+    /// The top-level transaction. From version 14, at `wal_level = logical`, a subtransaction's
+    /// first record has it.
+    #[inline]
+    pub fn top_xid(&self) -> Option<Xid> {
+        (self.layout.top_xid != 0).then_some(Xid(self.layout.top_xid))
+    }
+
+    /// The replication origin, on the row changes and commits that a subscriber writes.
+    #[inline]
+    pub fn origin(&self) -> Option<OriginId> {
+        (self.layout.origin != 0).then_some(OriginId(self.layout.origin))
+    }
+
+    /// The major version that wrote the record.
+    pub fn version(&self) -> PgVersion {
+        self.layout.dialect.version
+    }
+
+    /// The resource manager that wrote the record.
+    #[inline]
+    pub fn rmgr(&self) -> Rmgr {
+        self.layout.rmgr
+    }
+
+    /// The header's info byte. Its top four bits belong to the resource manager.
+    #[inline]
+    pub fn info(&self) -> u8 {
+        self.layout.info
+    }
+
+    /// The record's type, such as `Heap/INSERT+INIT`.
+    #[inline]
+    pub fn record_type(&self) -> RecordType {
+        RecordType::new(self.layout.dialect, self.layout.rmgr, self.layout.info)
+    }
+
+    /// The record's length, with its header and images, without page headers and padding.
+    #[inline]
+    pub fn total_len(&self) -> u32 {
+        self.bytes.len() as u32
+    }
+
+    /// The length of the record's full-page images, as stored.
+    #[inline]
+    pub fn fpi_len(&self) -> u32 {
+        self.layout.image_bytes
+    }
+
+    /// The whole record, from its header on, without page headers.
+    pub fn as_bytes(&self) -> &'r [u8] {
+        self.bytes
+    }
+
+    /// The data that belongs to no block.
+    #[inline]
+    pub fn main_data(&self) -> &'r [u8] {
+        let start = self.bytes.len().saturating_sub(self.layout.main_len as usize);
+        &self.bytes[start..]
+    }
+
+    /// The data pages that the record changes, in order of id.
+    #[inline]
+    pub fn blocks(&self) -> impl ExactSizeIterator<Item = Block<'r>> + Clone + use<'r> {
+        let (bytes, layout) = (self.bytes, self.layout);
+        layout.blocks().iter().map(move |entry| Block { entry, bytes, layout })
+    }
+
+    /// The block with this id. Ids may have gaps.
+    #[inline]
+    pub fn block(&self, id: u8) -> Option<Block<'r>> {
+        self.blocks().find(|block| block.id() == id)
+    }
+
+    /// Copies the record, so that it can outlive its reader.
+    pub fn to_buf(&self) -> RecordBuf {
+        RecordBuf { bytes: self.bytes.into(), layout: Box::new(self.layout.clone()) }
+    }
+
+    #[inline]
+    pub(crate) fn op(&self) -> Op {
+        self.layout.op
+    }
+
+    #[cold]
+    pub(crate) fn bad_payload(&self) -> Error {
+        let message = format!(
+            "the {} record passes its CRC, but its contents are malformed",
+            self.record_type()
+        );
+        Error::new(ErrorKind::BadPayload, message).at(self.layout.lsn)
+    }
+}
+
+impl fmt::Debug for Record<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {}, {} bytes", self.record_type(), self.lsn(), self.total_len())
+    }
+}
+
+/// A record that owns its bytes.
+#[derive(Clone)]
+pub struct RecordBuf {
+    bytes: Box<[u8]>,
+    layout: Box<Layout>,
+}
+
+impl RecordBuf {
+    /// The view of this record.
+    pub fn as_record(&self) -> Record<'_> {
+        Record { bytes: &self.bytes, layout: &self.layout }
+    }
+}
+
+impl fmt::Debug for RecordBuf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_record().fmt(f)
+    }
+}
+
+/// A row of `pg_waldump --stats=record`. It prints as that row's name: `Heap/INSERT+INIT`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RecordType {
+    rmgr: Rmgr,
+    code: u8,
+    name: Option<&'static str>,
+}
+
+impl RecordType {
+    #[inline]
+    pub(crate) fn new(dialect: &Dialect, rmgr: Rmgr, info: u8) -> Self {
+        // A Transaction record's top bit says what follows, not what the record is.
+        let code = info & if rmgr == Rmgr::TRANSACTION { 0x70 } else { 0xF0 };
+        Self { rmgr, code, name: dialect.entry(rmgr, code).name }
+    }
+
+    /// The part before the slash.
+    pub fn rmgr(&self) -> Rmgr {
+        self.rmgr
+    }
+
+    /// The part after the slash, or `UNKNOWN (x)` for an extension's record.
+    pub fn name(&self) -> std::borrow::Cow<'static, str> {
+        self.name.map_or_else(|| format!("UNKNOWN ({:x})", self.code).into(), Into::into)
+    }
+}
+
+impl fmt::Display for RecordType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.rmgr, self.name())
+    }
+}

@@ -1,0 +1,135 @@
+//! Everything that differs between major versions, but for the record types, which are in `ops`.
+
+use super::ops::{self, OpEntry, OpTable};
+use crate::error::{Error, ErrorKind, Result};
+use crate::types::{PgVersion, Rmgr};
+
+/// The bits of a page image's info byte (`xlogrecord.h`). Zero means that there is no such bit.
+#[derive(Debug)]
+pub(crate) struct ImageBits {
+    pub(crate) apply: u8,
+    pub(crate) pglz: u8,
+    pub(crate) lz4: u8,
+    pub(crate) zstd: u8,
+}
+
+/// One major version's WAL.
+pub(crate) struct Dialect {
+    pub(crate) version: PgVersion,
+    /// `xlog_internal.h`
+    pub(crate) magic: u16,
+    pub(crate) image: ImageBits,
+    /// `rmgr.h`: extensions may use ids from 128 up.
+    pub(crate) custom_rmgrs: bool,
+    /// `xact.h`: the size of a dropped statistics entry, or 0 where none are logged.
+    pub(crate) dropped_stat_len: usize,
+    ops: OpTable,
+}
+
+const fn dialect(major: u8, magic: u16) -> Dialect {
+    Dialect {
+        version: PgVersion(major),
+        magic,
+        image: match major {
+            ..=14 => ImageBits { apply: 0x04, pglz: 0x02, lz4: 0, zstd: 0 },
+            _ => ImageBits { apply: 0x02, pglz: 0x04, lz4: 0x08, zstd: 0x10 },
+        },
+        custom_rmgrs: major >= 15,
+        dropped_stat_len: match major {
+            ..=14 => 0,
+            15..=17 => 12,
+            _ => 16,
+        },
+        ops: ops::table(major),
+    }
+}
+
+static DIALECTS: [Dialect; 6] = [
+    dialect(13, 0xD106),
+    dialect(14, 0xD10D),
+    dialect(15, 0xD110),
+    dialect(16, 0xD113),
+    dialect(17, 0xD116),
+    dialect(18, 0xD118),
+];
+
+/// Versions that are refused by name.
+const OTHER_MAGICS: [(u16, &str); 11] = [
+    (0xD066, "9.1"),
+    (0xD071, "9.2"),
+    (0xD075, "9.3"),
+    (0xD07E, "9.4"),
+    (0xD087, "9.5"),
+    (0xD093, "9.6"),
+    (0xD097, "10"),
+    (0xD098, "11"),
+    (0xD101, "12"),
+    (0xD11F, "19"),
+    (0xD121, "19"),
+];
+
+/// Whether some version, released or not, could have this magic number.
+pub(crate) fn is_wal_magic(magic: u16) -> bool {
+    (0xD060..0xD200).contains(&magic)
+}
+
+fn unsupported(what: std::fmt::Arguments<'_>) -> Error {
+    let [oldest, .., newest] = &DIALECTS;
+    let (oldest, newest) = (oldest.version, newest.version);
+    let message =
+        format!("{what}; walstat reads little-endian WAL of PostgreSQL {oldest} to {newest}");
+    Error::new(ErrorKind::Unsupported, message)
+}
+
+impl Dialect {
+    pub(crate) fn from_version(version: PgVersion) -> Result<&'static Self> {
+        let dialect = DIALECTS.iter().find(|dialect| dialect.version == version);
+        dialect.ok_or_else(|| unsupported(format_args!("PostgreSQL {version} is not supported")))
+    }
+
+    pub(crate) fn from_magic(magic: u16) -> Result<&'static Self> {
+        if let Some(dialect) = DIALECTS.iter().find(|dialect| dialect.magic == magic) {
+            return Ok(dialect);
+        }
+        Err(match OTHER_MAGICS.iter().find(|(other, _)| *other == magic) {
+            Some((_, name)) => unsupported(format_args!("this is WAL of PostgreSQL {name}")),
+            None if is_wal_magic(magic) => unsupported(format_args!(
+                "this is WAL of an unknown or beta PostgreSQL version (magic number {magic:04X})"
+            )),
+            None if is_wal_magic(magic.swap_bytes()) => {
+                unsupported(format_args!("this is WAL from a big-endian machine"))
+            }
+            None => Error::new(
+                ErrorKind::NotWal,
+                format!("not WAL: the first page has invalid magic number {magic:04X}"),
+            ),
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn entry(&self, rmgr: Rmgr, info: u8) -> &OpEntry {
+        match self.ops.get(usize::from(rmgr.0)) {
+            Some(entries) => &entries[usize::from(info >> 4)],
+            None => &OpEntry::UNKNOWN,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_rmgr(&self, rmgr: Rmgr) -> bool {
+        usize::from(rmgr.0) < Rmgr::BUILT_IN || (self.custom_rmgrs && rmgr.0 >= Rmgr::FIRST_CUSTOM)
+    }
+}
+
+impl std::fmt::Debug for Dialect {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "PostgreSQL {}", self.version)
+    }
+}
+
+impl PartialEq for Dialect {
+    fn eq(&self, other: &Self) -> bool {
+        self.version == other.version
+    }
+}
+
+impl Eq for Dialect {}

@@ -1,0 +1,38 @@
+//! Reads PostgreSQL's write-ahead log and says what it costs.
+#![warn(missing_docs, missing_debug_implementations, clippy::missing_errors_doc)]
+
+// A module imports only from those above it.
+mod types;
+
+mod error;
+pub mod limits;
+
+mod format;
+
+mod rmgr;
+mod source;
+
+mod read;
+
+mod replay;
+
+mod analysis;
+
+pub use analysis::stats::{Inserts, Stats, Totals};
+pub use error::{Error, ErrorKind, Result};
+pub use format::block::{Block, Image, ImageCompression};
+pub use format::page::WalFormat;
+pub use format::record::{Record, RecordBuf, RecordType};
+pub use read::decoder::Decoder;
+pub use read::fold::Fold;
+pub use read::outcome::{End, Outcome, Problem};
+pub use read::reader::Reader;
+pub use read::scan::Scan;
+pub use replay::profile::Profile;
+pub use replay::work::{Cost, Work};
+pub use rmgr::{heap, xact};
+pub use source::io::IoMode;
+pub use source::set::{OpenOptions, WalSet};
+pub use types::{
+    Fork, Lsn, Oid, OriginId, ParseError, PgVersion, Relation, Rmgr, Timeline, Timestamp, Xid,
+};

@@ -1,0 +1,20 @@
+//! Bounds on input, each above anything that PostgreSQL or a backup tool writes.
+//!
+//! Input past one is refused with [`ErrorKind::Limit`](crate::ErrorKind::Limit).
+
+/// The longest record, in bytes. PostgreSQL 16 and later refuse to write more than 1020 MiB, and
+/// earlier versions cannot read back more than 1 GiB.
+pub const RECORD_BYTES: u32 = 1 << 30;
+
+/// The largest segment, in bytes. A file may not decompress to more than the segment size that
+/// its own header states, unless it is a tar archive.
+pub const SEGMENT_BYTES: u32 = 1 << 30;
+
+/// The most memory that an xz or lzma header may ask for, in bytes. `xz -9` needs 65 MiB.
+pub const DECOMPRESSOR_BYTES: u64 = 256 << 20;
+
+/// The largest timeline history file, in bytes: about 10,000 promotions.
+pub const HISTORY_BYTES: u64 = 1 << 20;
+
+/// How many levels of directories are searched below a path. pgBackRest needs 5.
+pub const DIRECTORY_DEPTH: usize = 32;

@@ -1,0 +1,98 @@
+//! Decodes WAL that the caller holds in memory.
+
+use super::framer::{Framer, Piece};
+use super::outcome::Outcome;
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::page::{self, WalFormat, page_start};
+use crate::format::record::Record;
+use crate::types::Lsn;
+
+/// A push decoder, for WAL that arrives in buffers, as it does at a replication client.
+///
+/// Pieces may have any size. A record that lies within one piece and one page is borrowed from the
+/// piece; any other is gathered in a buffer that is reused.
+///
+/// ```
+/// use walstat::{Decoder, WalFormat};
+///
+/// # let path = std::fs::read_dir("testdata/multi-insert")?.map(|e| e.unwrap().path())
+/// #     .filter(|p| p.extension().is_none()).min().unwrap();
+/// let segment = std::fs::read(path)?;
+/// let (format, start) = WalFormat::from_segment(&segment)?;
+/// let mut decoder = Decoder::new(format, start)?;
+/// let mut records = 0;
+/// for mut piece in segment[..65536].chunks(1000) {
+///     while let Some(_record) = decoder.decode(&mut piece)? {
+///         records += 1;
+///     }
+/// }
+/// assert!(records > 0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Decoder {
+    framer: Framer,
+    next: u64,
+    failure: Option<Error>,
+}
+
+impl Decoder {
+    /// A decoder whose first byte will be the one at `start`. That must be the start of a record,
+    /// or of a page; the rest of an earlier record on such a page is skipped.
+    ///
+    /// # Errors
+    /// If neither can be at `start`.
+    pub fn new(format: WalFormat, start: Lsn) -> Result<Self> {
+        let (mut framer, page) = (Framer::new(format), page_start(start.0));
+        let is_in_header = start.0 != page && start.0 - page < format.header_len(page) as u64;
+        if is_in_header || !start.0.is_multiple_of(8) || !page::is_addressable(start.0) {
+            return Err(
+                Error::new(ErrorKind::BadRecord, "no record or page can start here").at(start.0)
+            );
+        }
+        if start.0 == page {
+            framer.seek_page(page);
+        } else {
+            framer.seek_record(start.0);
+        }
+        Ok(Self { framer, next: start.0, failure: None })
+    }
+
+    /// A decoder that carries on after the last record of a read, or `None` if it had no record.
+    /// Ask the server for WAL from [`next_lsn`](Self::next_lsn).
+    pub fn after(outcome: &Outcome) -> Option<Self> {
+        let (mut framer, last) = (Framer::new(outcome.format), outcome.last?);
+        framer.resume(last);
+        Some(Self { framer, next: last.next, failure: None })
+    }
+
+    /// The position of the next byte that the decoder expects.
+    pub fn next_lsn(&self) -> Lsn {
+        Lsn(self.next)
+    }
+
+    /// Takes bytes from the front of `input` up to the end of the next record, and returns that
+    /// record. `None` means that `input` is now empty, and more is needed.
+    ///
+    /// # Errors
+    /// At any failed check, and from then on. A stream has no natural end, so the zeros after the
+    /// last record of a segment file are an error too.
+    #[inline]
+    pub fn decode<'r, 'i: 'r>(&'r mut self, input: &mut &'i [u8]) -> Result<Option<Record<'r>>> {
+        if let Some(error) = &self.failure {
+            return Err(error.clone());
+        }
+        let piece = Piece { bytes: input, start: self.next };
+        let framed = self.framer.advance(piece);
+        let framed = framed
+            .map_err(|stop| self.failure.insert(Error::from(stop.fault).at(stop.lsn)).clone())?;
+        self.next = self.framer.position().min(piece.start + piece.bytes.len() as u64);
+        *input = piece.from(self.next);
+        Ok(framed.map(|framed| self.framer.record(framed, piece)))
+    }
+}
+
+impl std::fmt::Debug for Decoder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Decoder at {}", self.next_lsn())
+    }
+}

@@ -1,0 +1,135 @@
+//! What a parallel scan computes.
+
+use std::ops::Range;
+
+use crate::error::Result;
+use crate::format::record::Record;
+use crate::types::Lsn;
+
+/// An analysis that a [`Scan`](crate::Scan) can run in parallel.
+///
+/// The scan gives stretches of WAL to [forks](Self::fork) of the fold, and [appends](Self::append)
+/// them to the original in WAL order. Records between the stretches go straight to the original.
+/// Only the original is ever appended to, so an analysis that depends on order can have its forks
+/// take notes, and work through them in `append`.
+///
+/// A pair of folds is a fold, and so is an `Option` of one, so that analyses can share a pass.
+///
+/// ```
+/// use walstat::{Fold, Record, Scan, WalSet};
+///
+/// #[derive(Default)]
+/// struct Longest(u32);
+///
+/// impl Fold for Longest {
+///     fn record(&mut self, record: &Record<'_>) -> walstat::Result<()> {
+///         self.0 = self.0.max(record.total_len());
+///         Ok(())
+///     }
+///     fn fork(&self) -> Self {
+///         Self::default()
+///     }
+///     fn append(&mut self, later: Self) -> walstat::Result<()> {
+///         self.0 = self.0.max(later.0);
+///         Ok(())
+///     }
+/// }
+///
+/// let mut longest = Longest::default();
+/// Scan::new().run(&WalSet::open("testdata/multi-insert")?, &mut longest)?;
+/// assert!(longest.0 > 4000);
+/// # Ok::<(), walstat::Error>(())
+/// ```
+pub trait Fold: Send + Sized {
+    /// Takes in the next record.
+    ///
+    /// # Errors
+    /// An error of kind [`BadPayload`](crate::ErrorKind::BadPayload) counts as damage at this
+    /// record. Any other ends the scan with that error; `std::io::Error` converts to one.
+    fn record(&mut self, record: &Record<'_>) -> Result<()>;
+
+    /// A fold with the same settings and no records. It may be dropped without being appended.
+    #[must_use]
+    fn fork(&self) -> Self;
+
+    /// Takes in a fork, whose records directly follow this fold's.
+    ///
+    /// # Errors
+    /// An error ends the scan.
+    fn append(&mut self, later: Self) -> Result<()>;
+
+    /// Takes note that damaged WAL was skipped before the next record.
+    fn gap(&mut self, skipped: Range<Lsn>) {
+        let _ = skipped;
+    }
+
+    /// Whether the fold wants no more. It is asked between stretches, so more may still come.
+    fn is_done(&self) -> bool {
+        false
+    }
+}
+
+/// Does nothing, for a scan that only checks the WAL.
+impl Fold for () {
+    #[inline]
+    fn record(&mut self, _: &Record<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    fn fork(&self) {}
+
+    fn append(&mut self, (): Self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<A: Fold, B: Fold> Fold for (A, B) {
+    #[inline(always)]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        self.0.record(record)?;
+        self.1.record(record)
+    }
+
+    fn fork(&self) -> Self {
+        (self.0.fork(), self.1.fork())
+    }
+
+    fn append(&mut self, later: Self) -> Result<()> {
+        self.0.append(later.0)?;
+        self.1.append(later.1)
+    }
+
+    fn gap(&mut self, skipped: Range<Lsn>) {
+        self.0.gap(skipped.clone());
+        self.1.gap(skipped);
+    }
+
+    fn is_done(&self) -> bool {
+        self.0.is_done() && self.1.is_done()
+    }
+}
+
+impl<F: Fold> Fold for Option<F> {
+    #[inline(always)]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        self.as_mut().map_or(Ok(()), |fold| fold.record(record))
+    }
+
+    fn fork(&self) -> Self {
+        self.as_ref().map(F::fork)
+    }
+
+    fn append(&mut self, later: Self) -> Result<()> {
+        self.as_mut().zip(later).map_or(Ok(()), |(fold, later)| fold.append(later))
+    }
+
+    fn gap(&mut self, skipped: Range<Lsn>) {
+        if let Some(fold) = self {
+            fold.gap(skipped);
+        }
+    }
+
+    fn is_done(&self) -> bool {
+        self.as_ref().is_none_or(F::is_done)
+    }
+}

@@ -1,0 +1,364 @@
+//! The one state machine that cuts WAL into records. It takes bytes in pieces of any size.
+//!
+//! A record that lies within one page and one piece is checked where it is. Any other is gathered
+//! in a buffer, which grows only with the bytes that have arrived.
+
+use std::ops::Range;
+
+use crate::format::crc::Crc;
+use crate::format::fault::Fault;
+use crate::format::layout::{self, Layout, RECORD_HEADER};
+use crate::format::ops::Op;
+use crate::format::page::{LONG_HEADER, PAGE, PageHeader, WalFormat, align8, page_start};
+use crate::format::record::Record;
+use crate::limits;
+
+/// Bytes of WAL, and the position of the first.
+#[derive(Clone, Copy)]
+pub(crate) struct Piece<'p> {
+    pub(crate) bytes: &'p [u8],
+    pub(crate) start: u64,
+}
+
+impl<'p> Piece<'p> {
+    /// The bytes from `position` on: none if it is outside the piece.
+    #[inline(always)]
+    pub(crate) fn from(&self, position: u64) -> &'p [u8] {
+        let offset = usize::try_from(position.wrapping_sub(self.start)).unwrap_or(usize::MAX);
+        self.bytes.get(offset..).unwrap_or_default()
+    }
+}
+
+/// All that is needed to go on reading after a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Mark {
+    pub(crate) lsn: u64,
+    pub(crate) next: u64,
+    pub(crate) timeline: u32,
+}
+
+/// Where the bytes of the record just framed are.
+#[derive(Clone, Copy)]
+pub(crate) enum Framed {
+    InPiece,
+    InBuffer,
+}
+
+/// A failed check.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stop {
+    pub(crate) fault: Fault,
+    /// The record or page at fault.
+    pub(crate) lsn: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// Looking for the first record that starts on or after a page.
+    Seeking,
+    /// At the start of a record, or of the page header before one.
+    Between,
+    /// The buffer holds the start of the record at `lsn`.
+    Gathering { lsn: u64 },
+}
+
+pub(crate) struct Framer {
+    pub(crate) format: WalFormat,
+    crc: Crc,
+    /// The next byte wanted.
+    position: u64,
+    /// Between records, the end of the page whose header has been checked. Otherwise 0, which
+    /// turns the fast path off.
+    page_end: u64,
+    state: State,
+    prev: Option<u64>,
+    timeline: u32,
+    buffer: Vec<u8>,
+    /// The checksum of what the buffer holds past the record's header.
+    buffer_crc: u32,
+    /// A page header that is split between pieces.
+    split_header: Vec<u8>,
+    layout: Layout,
+}
+
+impl Framer {
+    pub(crate) fn new(format: WalFormat) -> Self {
+        Self {
+            format,
+            crc: Crc::detect(),
+            position: 0,
+            page_end: 0,
+            state: State::Seeking,
+            prev: None,
+            timeline: 0,
+            buffer: Vec::new(),
+            buffer_crc: 0,
+            split_header: Vec::new(),
+            layout: Layout::new(format.dialect),
+        }
+    }
+
+    /// Goes to the first record that starts on or after this page.
+    pub(crate) fn seek_page(&mut self, page: u64) {
+        self.seek_record(page);
+        self.state = State::Seeking;
+    }
+
+    /// Goes to a position where a record starts, or the page header before one.
+    pub(crate) fn seek_record(&mut self, lsn: u64) {
+        (self.prev, self.timeline) = (None, 0);
+        self.split_header.clear();
+        self.move_between(lsn);
+    }
+
+    pub(crate) fn resume(&mut self, mark: Mark) {
+        self.seek_record(mark.next);
+        (self.prev, self.timeline) = (Some(mark.lsn), mark.timeline);
+    }
+
+    fn move_between(&mut self, position: u64) {
+        self.state = State::Between;
+        self.position = position;
+        self.page_end = position.next_multiple_of(PAGE);
+    }
+
+    pub(crate) fn position(&self) -> u64 {
+        self.position + self.split_header.len() as u64
+    }
+
+    /// Where the record starts that is being gathered, if one is.
+    pub(crate) fn unfinished(&self) -> Option<u64> {
+        match self.state {
+            State::Gathering { lsn } => Some(lsn),
+            _ => None,
+        }
+    }
+
+    /// The bytes gathered last.
+    pub(crate) fn gathered(&self) -> &[u8] {
+        &self.buffer
+    }
+
+    /// The mark of the record just framed.
+    #[inline(always)]
+    pub(crate) fn mark(&self) -> Mark {
+        Mark { lsn: self.layout.lsn, next: self.layout.next, timeline: self.timeline }
+    }
+
+    #[inline(always)]
+    pub(crate) fn record<'r>(&'r self, framed: Framed, piece: Piece<'r>) -> Record<'r> {
+        let Layout { lsn, end, .. } = self.layout;
+        let bytes = match framed {
+            Framed::InPiece => piece.from(lsn).get(..(end - lsn) as usize).unwrap_or_default(),
+            Framed::InBuffer => &self.buffer,
+        };
+        Record { bytes, layout: &self.layout }
+    }
+
+    /// Copies the record just framed, so that it no longer needs its piece.
+    pub(crate) fn detach(&mut self, framed: Framed, piece: Piece<'_>) -> Framed {
+        if let Framed::InPiece = framed {
+            self.buffer = self.record(framed, piece).bytes.to_vec();
+        }
+        Framed::InBuffer
+    }
+
+    /// Frames the next record. `None` means that the piece is used up.
+    ///
+    /// After an error, only a seek or a resume makes the framer of use again.
+    #[inline]
+    pub(crate) fn advance(&mut self, piece: Piece<'_>) -> Result<Option<Framed>, Stop> {
+        loop {
+            let (lsn, rest) = (self.position, piece.from(self.position));
+            if let Some(header) = rest.first_chunk::<RECORD_HEADER>()
+                && let len = layout::total_len(header)
+                && lsn + u64::from(len) <= self.page_end
+                && let Some(body) = rest.get(RECORD_HEADER..len as usize)
+            {
+                return match self.accept(
+                    header,
+                    body,
+                    self.crc.append(0, body),
+                    lsn..lsn + u64::from(len),
+                ) {
+                    Ok(()) => Ok(Some(Framed::InPiece)),
+                    Err(fault) => Err(Stop { fault, lsn }),
+                };
+            }
+            match self.step(piece)? {
+                Step::Moved => {}
+                Step::Gathered => return Ok(Some(Framed::InBuffer)),
+                Step::Starved => return Ok(None),
+            }
+        }
+    }
+
+    /// The record loop: gives `visit` the good records that come next within this page and end by
+    /// `limit`, and counts them. It is [`advance`](Self::advance) with its state kept in registers.
+    #[inline(always)]
+    pub(crate) fn drain_page<E>(
+        &mut self,
+        piece: Piece<'_>,
+        limit: u64,
+        mut visit: impl FnMut(&Record<'_>) -> Result<(), E>,
+    ) -> Result<u64, E> {
+        let (mut lsn, mut rest, mut count) = (self.position, piece.from(self.position), 0);
+        rest = &rest[..rest.len().min(self.page_end.min(limit).saturating_sub(lsn) as usize)];
+        while let Some(header) = rest.first_chunk::<RECORD_HEADER>()
+            && let Some(bytes) = rest.get(..layout::total_len(header) as usize)
+            && let Some(body) = bytes.get(RECORD_HEADER..)
+            && self
+                .accept(header, body, self.crc.append(0, body), lsn..lsn + bytes.len() as u64)
+                .is_ok()
+        {
+            let next = self.position;
+            visit(&Record { bytes, layout: &self.layout })?;
+            count += 1;
+            let Some(later) = rest.get((next - lsn) as usize..) else { break };
+            (lsn, rest) = (next, later);
+        }
+        Ok(count)
+    }
+
+    #[inline(always)]
+    fn accept(
+        &mut self,
+        header: &[u8; RECORD_HEADER],
+        body: &[u8],
+        body_crc: u32,
+        Range { start: lsn, end }: Range<u64>,
+    ) -> Result<(), Fault> {
+        layout::check_header(header, self.format.dialect, lsn, self.prev)?;
+        if !layout::crc_matches(self.crc, header, body_crc) {
+            return Err(Fault::Crc);
+        }
+        self.layout.decode(header, body)?;
+        self.position = align8(end);
+        if self.layout.op == Op::Switch {
+            self.move_between(end.next_multiple_of(self.format.segment_len()));
+        }
+        (self.layout.lsn, self.layout.end, self.layout.next) = (lsn, end, self.position);
+        self.prev = Some(lsn);
+        Ok(())
+    }
+
+    /// Does one thing that the fast path cannot: a page header, or a part of a record.
+    #[inline(never)]
+    fn step(&mut self, piece: Piece<'_>) -> Result<Step, Stop> {
+        let rest = piece.from(self.position());
+        if rest.is_empty() {
+            return Ok(Step::Starved);
+        }
+        if self.position == page_start(self.position) {
+            return self.enter_page(rest);
+        }
+        let lsn = match self.state {
+            State::Gathering { lsn } => lsn,
+            _ => {
+                self.buffer.clear();
+                (self.state, self.page_end) = (State::Gathering { lsn: self.position }, 0);
+                self.position
+            }
+        };
+        let on_page = (page_start(self.position) + PAGE - self.position) as usize;
+        self.gather(&rest[..rest.len().min(on_page)], lsn).map_err(|fault| Stop { fault, lsn })
+    }
+
+    fn gather(&mut self, rest: &[u8], lsn: u64) -> Result<Step, Fault> {
+        let had = self.buffer.len();
+        let goal = if had < RECORD_HEADER {
+            RECORD_HEADER
+        } else {
+            layout::total_len(&self.buffer) as usize
+        };
+        let taken = &rest[..rest.len().min(goal - had)];
+        // Summing before copying lets the wait for memory overlap with the sum.
+        self.buffer_crc =
+            if had < RECORD_HEADER { 0 } else { self.crc.append(self.buffer_crc, taken) };
+        self.buffer.extend_from_slice(taken);
+        self.position += taken.len() as u64;
+        if self.buffer.len() < size_of::<u32>() {
+            return Ok(Step::Moved);
+        }
+        let len = layout::total_len(&self.buffer);
+        if had < RECORD_HEADER {
+            match len {
+                0 if self.buffer.iter().all(|&byte| byte == 0) => return Err(Fault::ZeroLength),
+                _ if len < RECORD_HEADER as u32 => return Err(Fault::ShortLength(len)),
+                _ if len > limits::RECORD_BYTES => return Err(Fault::LongLength(len)),
+                _ => {}
+            }
+            if let Some(header) = self.buffer.first_chunk() {
+                layout::check_header(header, self.format.dialect, lsn, self.prev)?;
+            }
+        }
+        if self.buffer.len() < len as usize {
+            return Ok(Step::Moved);
+        }
+        let (buffer, end) = (std::mem::take(&mut self.buffer), self.position);
+        self.move_between(align8(end));
+        let parts = buffer.split_first_chunk().ok_or(Fault::PartLengths);
+        let accepted =
+            parts.and_then(|(header, body)| self.accept(header, body, self.buffer_crc, lsn..end));
+        self.buffer = buffer;
+        accepted.map(|()| Step::Gathered)
+    }
+
+    fn enter_page(&mut self, rest: &[u8]) -> Result<Step, Stop> {
+        let (page, len) = (self.position, self.format.header_len(self.position));
+        let checked = match rest.get(..len) {
+            Some(bytes) if self.split_header.is_empty() => {
+                self.format.check_page(bytes, page, self.timeline)
+            }
+            _ => {
+                self.split_header.reserve(LONG_HEADER);
+                self.split_header.extend(rest.iter().take(len - self.split_header.len()));
+                if self.split_header.len() < len {
+                    return Ok(Step::Starved);
+                }
+                let checked = self.format.check_page(&self.split_header, page, self.timeline);
+                self.split_header.clear();
+                checked
+            }
+        };
+        let header = checked.map_err(|fault| Stop { fault, lsn: page })?;
+        self.join_page(&header, page + len as u64)?;
+        self.timeline = header.timeline;
+        Ok(Step::Moved)
+    }
+
+    /// Checks that a page starts as the one before it ended.
+    fn join_page(&mut self, header: &PageHeader, body: u64) -> Result<(), Stop> {
+        let page = page_start(body);
+        match self.state {
+            State::Gathering { lsn } if !header.overwrites() => {
+                // Records are 8-aligned, so the length is always on a record's first page.
+                let expected = layout::total_len(&self.buffer) - self.buffer.len() as u32;
+                let fault = match header.remaining {
+                    _ if !header.continues() => Fault::NoContinuation,
+                    found if found != expected => Fault::ContinuationLength { found, expected },
+                    _ => {
+                        self.position = body;
+                        return Ok(());
+                    }
+                };
+                return Err(Stop { fault, lsn });
+            }
+            State::Seeking if header.continues() => match body + align8(header.remaining.into()) {
+                first if first < page + PAGE => self.move_between(first),
+                _ => self.position = page + PAGE,
+            },
+            _ if header.continues() => {
+                return Err(Stop { fault: Fault::UnexpectedContinuation, lsn: page });
+            }
+            _ => self.move_between(body),
+        }
+        Ok(())
+    }
+}
+
+enum Step {
+    Moved,
+    Gathered,
+    Starved,
+}

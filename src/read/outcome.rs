@@ -1,0 +1,97 @@
+//! How far reading got, and why it stopped.
+
+use std::ops::Range;
+
+use super::framer::Mark;
+use crate::error::Error;
+use crate::format::page::WalFormat;
+use crate::types::{Lsn, Timeline};
+
+/// Why reading stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum End {
+    /// The end that was asked for.
+    Range,
+    /// The natural end: no valid WAL follows.
+    Wal,
+    /// The last of [`Outcome::problems`].
+    Damage,
+    /// The fold had all that it wanted.
+    Fold,
+}
+
+/// Damage or a gap.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub(crate) error: Error,
+    pub(crate) skipped: Option<Range<Lsn>>,
+}
+
+impl Problem {
+    /// The cause, file and LSN.
+    pub fn error(&self) -> &Error {
+        &self.error
+    }
+
+    /// The WAL that was passed over to get to the next readable record, if reading went on.
+    /// When several problems lie in one such stretch, the first has it.
+    pub fn skipped(&self) -> Option<Range<Lsn>> {
+        self.skipped.clone()
+    }
+}
+
+/// What a [`Scan`](crate::Scan) or a [`Reader`](crate::Reader) covered, and what it met.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub(crate) format: WalFormat,
+    pub(crate) records: u64,
+    pub(crate) first: Option<u64>,
+    pub(crate) last: Option<Mark>,
+    pub(crate) end: End,
+    pub(crate) timelines: Vec<Timeline>,
+    pub(crate) problems: Vec<Problem>,
+    pub(crate) warnings: Vec<Error>,
+}
+
+impl Outcome {
+    /// Whether there was no damage and no gap. If there was, totals are too low.
+    pub fn is_complete(&self) -> bool {
+        self.problems.is_empty()
+    }
+
+    /// The cluster's version, segment size and system id.
+    pub fn format(&self) -> WalFormat {
+        self.format
+    }
+
+    /// The number of records read.
+    pub fn records(&self) -> u64 {
+        self.records
+    }
+
+    /// From the start of the first record to the end of the last, if there was one.
+    pub fn range(&self) -> Option<Range<Lsn>> {
+        Some(Lsn(self.first?)..Lsn(self.last?.next))
+    }
+
+    /// Why reading stopped.
+    pub fn end(&self) -> End {
+        self.end
+    }
+
+    /// The timelines that the records were on, oldest first.
+    pub fn timelines(&self) -> &[Timeline] {
+        &self.timelines
+    }
+
+    /// Damage and gaps, in WAL order.
+    pub fn problems(&self) -> &[Problem] {
+        &self.problems
+    }
+
+    /// What lost no whole record but is worth knowing, such as a torn last record.
+    pub fn warnings(&self) -> &[Error] {
+        &self.warnings
+    }
+}

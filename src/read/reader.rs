@@ -1,0 +1,84 @@
+//! Reads records one by one, on the caller's thread.
+
+use std::ops::RangeBounds;
+
+use super::outcome::Outcome;
+use super::walker::{Plan, Walker};
+use crate::error::Result;
+use crate::format::record::Record;
+use crate::source::chunk::{Chunk, Jobs};
+use crate::source::set::WalSet;
+use crate::types::Lsn;
+
+/// A cursor over the records of a [`WalSet`]. For speed, see [`Scan`](crate::Scan).
+///
+/// It is not an `Iterator`, because each record borrows from it.
+///
+/// ```
+/// let wal = walstat::WalSet::open("testdata/single-insert")?;
+/// let mut reader = wal.reader(..);
+/// while let Some(record) = reader.next_record()? {
+///     println!("{} {}", record.lsn(), record.record_type());
+/// }
+/// assert!(reader.outcome()?.is_complete());
+/// # Ok::<(), walstat::Error>(())
+/// ```
+pub struct Reader<'w> {
+    wal: &'w WalSet,
+    walker: Walker<'w>,
+    jobs: Option<Jobs<'w>>,
+    chunk: Option<Chunk>,
+    has_reported: bool,
+}
+
+impl WalSet {
+    /// Reads the records that start and end within a range. `..` is all of them.
+    pub fn reader(&self, range: impl RangeBounds<Lsn>) -> Reader<'_> {
+        let mut walker = Walker::new(self, Plan::new(range));
+        let jobs = Jobs::new(self, walker.position()).map_err(|error| walker.refuse(error)).ok();
+        Reader { wal: self, walker, jobs, chunk: None, has_reported: false }
+    }
+}
+
+impl Reader<'_> {
+    /// The next record, or `None` at the end of the range or the natural end of WAL.
+    ///
+    /// # Errors
+    /// At damage, a gap or another cluster's WAL. After an error, there are no more records.
+    #[inline]
+    pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
+        let framed = loop {
+            if let Some(framed) = self.chunk.as_ref().and_then(|chunk| self.walker.next(chunk)) {
+                break framed;
+            }
+            if self.walker.is_done() {
+                return self.report().map(|()| None);
+            }
+            let buffer = self.chunk.take().map(Chunk::into_buffer).unwrap_or_default();
+            let job = self.jobs.as_mut().and_then(|jobs| jobs.next(buffer));
+            self.chunk = Some(job.map_or_else(Chunk::past_the_end, |job| job.load(self.wal)));
+        };
+        Ok(self.chunk.as_ref().map(|chunk| self.walker.record(framed, chunk)))
+    }
+
+    fn report(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.has_reported, true) {
+            return Ok(());
+        }
+        self.outcome()?.problems.pop().map_or(Ok(()), |problem| Err(problem.error))
+    }
+
+    /// What has been read so far, and once there are no more records, why not.
+    ///
+    /// # Errors
+    /// If the input was refused, as another cluster's WAL is.
+    pub fn outcome(&self) -> Result<Outcome> {
+        self.walker.outcome()
+    }
+}
+
+impl std::fmt::Debug for Reader<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Reader at {}", Lsn(self.walker.position()))
+    }
+}

@@ -1,0 +1,208 @@
+//! The parallel scan.
+//!
+//! Each worker reads the whole records in one chunk, knowing nothing of the chunks before it. One
+//! walker then goes through the chunks in order. When it frames the very record that a worker
+//! began with, the two agree from there on, and it adopts the worker's result. Whatever it does
+//! not adopt, it reads itself: records that cross chunks, and all that is damaged. So the result
+//! is that of one sequential pass, whatever the number of threads.
+
+use std::num::NonZeroUsize;
+use std::ops::{ControlFlow, RangeBounds};
+use std::sync::Mutex;
+
+use super::fold::Fold;
+use super::framer::{Framer, Mark};
+use super::outcome::{End, Outcome};
+use super::pipeline::{self, lock};
+use super::walker::{Plan, Walker, piece_of};
+use crate::error::Result;
+use crate::format::page::WalFormat;
+use crate::source::chunk::{Chunk, Job, Jobs};
+use crate::source::set::WalSet;
+use crate::types::Lsn;
+
+/// Past this, memory bandwidth is the limit, and more threads only take more memory.
+const DEFAULT_THREADS_AT_MOST: usize = 16;
+/// Fewer chunks are read ahead if they would take more memory than this.
+const READ_AHEAD_BYTES: u64 = 2 << 30;
+
+/// Runs a [`Fold`] over WAL on several threads. Any number of threads gives the same result.
+///
+/// ```
+/// use walstat::{Scan, Stats, WalSet};
+///
+/// let wal = WalSet::open("testdata/single-insert")?;
+/// let mut stats = Stats::new();
+/// let outcome = Scan::new().threads(2).run(&wal, &mut stats)?;
+/// assert!(outcome.is_complete());
+/// assert_eq!(stats.records(), outcome.records());
+/// # Ok::<(), walstat::Error>(())
+/// ```
+#[derive(Clone, Copy)]
+pub struct Scan<'p> {
+    plan: Plan,
+    threads: usize,
+    progress: Option<&'p (dyn Fn(Lsn) + Sync)>,
+}
+
+impl Default for Scan<'_> {
+    fn default() -> Self {
+        Self { plan: Plan::new(..), threads: 0, progress: None }
+    }
+}
+
+impl<'p> Scan<'p> {
+    /// A scan of all the WAL, which stops at damage.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the number of threads. 0, the default, is one for each processor, up to 16.
+    #[must_use]
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// Takes only the records that start and end within a range.
+    #[must_use]
+    pub fn range(self, range: impl RangeBounds<Lsn>) -> Self {
+        let Plan { start, end, .. } = Plan::new(range);
+        Self { plan: Plan { start, end, ..self.plan }, ..self }
+    }
+
+    /// Carries on after the last record of an earlier read, as when following a running server.
+    #[must_use]
+    pub fn after(self, earlier: &Outcome) -> Self {
+        Self { plan: Plan { after: earlier.last, ..self.plan }, ..self }
+    }
+
+    /// Goes on past damage and gaps to the next readable record, and lists them all.
+    #[must_use]
+    pub fn keep_going(self, keep_going: bool) -> Self {
+        Self { plan: Plan { keep_going, ..self.plan }, ..self }
+    }
+
+    /// Calls `progress`, from any thread, with the position reached, about once a segment.
+    #[must_use]
+    pub fn progress(self, progress: &'p (dyn Fn(Lsn) + Sync)) -> Self {
+        Self { progress: Some(progress), ..self }
+    }
+
+    /// Gives every record to `fold`.
+    ///
+    /// Damage is not an error: `fold` then holds what was read, and the outcome says what was not.
+    ///
+    /// # Errors
+    /// If the fold fails, or if a segment is another cluster's or encrypted. With
+    /// [`keep_going`](Self::keep_going), such segments are listed as problems instead.
+    pub fn run<F: Fold>(&self, wal: &WalSet, fold: &mut F) -> Result<Outcome> {
+        let mut walker = Walker::new(wal, self.plan);
+        let mut jobs = Jobs::new(wal, walker.position())?;
+        let threads = match self.threads {
+            0 => std::thread::available_parallelism()
+                .map_or(1, NonZeroUsize::get)
+                .min(DEFAULT_THREADS_AT_MOST),
+            threads => threads,
+        };
+        let window =
+            threads.saturating_add(2).min((READ_AHEAD_BYTES / jobs.largest_chunk()) as usize);
+        let (buffers, pattern) = (Mutex::new(Vec::new()), Mutex::new(fold.fork()));
+        let plan = Plan {
+            start: self.plan.start.max(self.plan.after.map_or(0, |mark| mark.next)),
+            ..self.plan
+        };
+        pipeline::run(
+            threads,
+            window,
+            || {
+                let buffer = lock(&buffers).pop().unwrap_or_default();
+                jobs.next(buffer)
+            },
+            |job: Job<'_>| {
+                let (chunk, fork) = (job.load(wal), lock(&pattern).fork());
+                let stretch = read_ahead(wal.format, &plan, &chunk, fork);
+                (chunk, stretch)
+            },
+            |(chunk, stretch)| {
+                join(&mut walker, fold, &chunk, stretch);
+                self.progress.inspect(|progress| progress(Lsn(chunk.end)));
+                let buffer = chunk.into_buffer();
+                lock(&buffers).push(buffer);
+                if walker.is_done() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            },
+        );
+        join(&mut walker, fold, &Chunk::past_the_end(), None);
+        walker.outcome()
+    }
+}
+
+impl std::fmt::Debug for Scan<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Scan")
+            .field("plan", &self.plan)
+            .field("threads", &self.threads)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Consecutive records that a worker has folded.
+struct Stretch<F> {
+    fold: F,
+    first: u64,
+    last: Mark,
+    records: u64,
+}
+
+/// Stops at the first thing that is not a good record within the chunk.
+#[inline(never)]
+fn read_ahead<F: Fold>(
+    format: WalFormat,
+    plan: &Plan,
+    chunk: &Chunk,
+    mut fold: F,
+) -> Option<Stretch<F>> {
+    let (piece, mut framer) = (piece_of(chunk), Framer::new(format));
+    framer.seek_page(chunk.start);
+    let (start, end) = (plan.start, plan.end);
+    let (mut first, mut last, mut records) = (0, Mark { lsn: 0, next: 0, timeline: 0 }, 0);
+    while let Ok(Some(framed)) = framer.advance(piece) {
+        let record = framer.record(framed, piece);
+        if record.layout.end > end {
+            break;
+        }
+        if records == 0 {
+            if record.layout.lsn < start {
+                continue;
+            }
+            first = record.layout.lsn;
+        }
+        // A fold that failed may be half updated, so the walker reads this chunk afresh.
+        fold.record(&record).ok()?;
+        records += 1 + framer.drain_page(piece, end, |record| fold.record(record)).ok()?;
+        last = framer.mark();
+    }
+    (records > 0).then_some(Stretch { fold, first, last, records })
+}
+
+fn join<F: Fold>(
+    walker: &mut Walker<'_>,
+    fold: &mut F,
+    chunk: &Chunk,
+    mut stretch: Option<Stretch<F>>,
+) {
+    while let Some(framed) = walker.next(chunk) {
+        if let Some(skipped) = walker.gap.take() {
+            fold.gap(skipped);
+        }
+        let record = walker.record(framed, chunk);
+        if let Some(stretch) = stretch.take_if(|stretch| stretch.first == record.layout.lsn) {
+            walker.adopt(stretch.records - 1, stretch.last);
+            fold.append(stretch.fold).unwrap_or_else(|error| walker.refuse(error));
+        } else if let Err(error) = fold.record(&record) {
+            walker.reject(error);
+        }
+        if fold.is_done() {
+            walker.stop(End::Fold);
+        }
+    }
+}

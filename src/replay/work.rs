@@ -1,0 +1,152 @@
+//! Counts the work that redo would do.
+
+use std::ops::{AddAssign, Index, IndexMut};
+
+use crate::format::block::Block;
+use crate::format::block::ImageCompression;
+use crate::format::layout::{HAS_IMAGE, WILL_INIT};
+use crate::format::ops::{Class, Op};
+use crate::format::record::Record;
+use crate::rmgr::xact::Xact;
+
+macro_rules! costs {
+    ($($(#[$doc:meta])* $variant:ident $name:literal,)*) => {
+        /// A unit of redo's work. A [`Profile`](crate::Profile) gives each a price.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
+        pub enum Cost {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Cost {
+            /// Every cost. Later releases may add more.
+            pub const ALL: &'static [Self] = &[$(Self::$variant),*];
+
+            /// The stable name that profiles and JSON use, such as `heap_insert`.
+            pub const fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+costs! {
+    /// A heap insert or multi-insert record.
+    HeapInsert "heap_insert",
+    /// A heap update, delete, lock or all-visible record.
+    HeapChange "heap_change",
+    /// An index record that adds or changes a few entries.
+    Index "index",
+    /// An index record that rewrites a page, as a split does.
+    IndexRebuild "index_rebuild",
+    /// A record that prunes, vacuums or freezes a heap or index page.
+    Vacuum "vacuum",
+    /// A commit, abort or prepare record.
+    Commit "commit",
+    /// Any other record.
+    OtherRecord "other_record",
+    /// An inserted row.
+    Row "row",
+    /// A byte of WAL.
+    Byte "byte",
+    /// A page that is initialised, which usually extends its relation.
+    NewPage "new_page",
+    /// A full-page image that is restored.
+    Image "image",
+    /// An image that is decompressed with pglz.
+    Pglz "pglz",
+    /// An image that is decompressed with LZ4.
+    Lz4 "lz4",
+    /// An image that is decompressed with Zstandard.
+    Zstd "zstd",
+    /// A relation file that is created.
+    Create "create",
+    /// A relation that is dropped.
+    Drop "drop",
+    /// A page that is read because it is not in shared buffers.
+    Read "read",
+    /// A dirty page that is written to make room in shared buffers.
+    Write "write",
+}
+
+pub(crate) const COSTS: usize = Cost::ALL.len();
+
+impl From<Class> for Cost {
+    #[inline(always)]
+    fn from(class: Class) -> Self {
+        match class {
+            Class::HeapInsert => Self::HeapInsert,
+            Class::HeapChange => Self::HeapChange,
+            Class::Index => Self::Index,
+            Class::IndexRebuild => Self::IndexRebuild,
+            Class::Vacuum => Self::Vacuum,
+            Class::Commit => Self::Commit,
+            Class::Other => Self::OtherRecord,
+        }
+    }
+}
+
+/// How many of each [`Cost`] replaying some WAL takes. Index it with one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Work([u64; COSTS]);
+
+impl Work {
+    /// Whether a record has costs beyond its class, its rows and its bytes.
+    #[inline(always)]
+    pub(crate) fn has_extras(record: &Record<'_>) -> bool {
+        record.layout.block_flags & (HAS_IMAGE | WILL_INIT) != 0
+            || matches!(record.op(), Op::FileCreate | Op::Commit | Op::Abort)
+    }
+
+    pub(crate) fn add_block(&mut self, block: &Block<'_>) {
+        match block.image().filter(|image| image.is_applied()) {
+            None => self[Cost::NewPage] += u64::from(block.will_init()),
+            Some(image) => {
+                self[Cost::Image] += 1;
+                match image.compression() {
+                    Some(ImageCompression::Pglz) => self[Cost::Pglz] += 1,
+                    Some(ImageCompression::Lz4) => self[Cost::Lz4] += 1,
+                    Some(ImageCompression::Zstd) => self[Cost::Zstd] += 1,
+                    None => {}
+                }
+            }
+        }
+    }
+
+    /// Counts the files that a record creates or drops.
+    pub(crate) fn add_files(&mut self, record: &Record<'_>) {
+        self[Cost::Create] += u64::from(record.op() == Op::FileCreate);
+        // A time, flags and a database take 20 bytes, so a shorter record drops nothing.
+        if record.main_data().len() > 20
+            && let Ok(Some(Xact::Commit(end) | Xact::Abort(end))) = Xact::parse(record)
+        {
+            self[Cost::Drop] += end.dropped_relations().count() as u64;
+        }
+    }
+}
+
+impl Index<Cost> for Work {
+    type Output = u64;
+
+    #[inline(always)]
+    fn index(&self, cost: Cost) -> &u64 {
+        &self.0[cost as usize]
+    }
+}
+
+impl IndexMut<Cost> for Work {
+    #[inline(always)]
+    fn index_mut(&mut self, cost: Cost) -> &mut u64 {
+        &mut self.0[cost as usize]
+    }
+}
+
+impl AddAssign for Work {
+    fn add_assign(&mut self, other: Self) {
+        for (sum, count) in self.0.iter_mut().zip(other.0) {
+            *sum += count;
+        }
+    }
+}

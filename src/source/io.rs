@@ -1,0 +1,119 @@
+//! The three ways to get at a file's bytes. Each opens it read-only.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
+
+use memmap2::{Mmap, MmapOptions};
+
+/// How files are read. The results are the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum IoMode {
+    /// Map finished files; read `.partial` ones and those of a running server.
+    #[default]
+    Auto,
+    /// Map every uncompressed file. This is the fastest, but if another process shortens a mapped
+    /// file, the operating system ends this one with `SIGBUS`.
+    Mmap,
+    /// Read every file into a buffer.
+    Read,
+    /// Read past the page cache with `O_DIRECT`, and leave the cache as it was. Linux only.
+    Direct,
+}
+
+pub(crate) type Stream<'a> = Box<dyn Read + Send + 'a>;
+
+pub(crate) fn open_at(path: &Path, offset: u64, mode: IoMode) -> io::Result<Stream<'static>> {
+    if mode == IoMode::Direct {
+        return Ok(Box::new(DirectReader::open(path, offset)?));
+    }
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(offset))?;
+    Ok(Box::new(file))
+}
+
+/// Maps up to `len` bytes: fewer if the file is shorter by now.
+#[allow(unsafe_code)]
+pub(crate) fn map(path: &Path, offset: u64, len: u64) -> io::Result<Mmap> {
+    let file = File::open(path)?;
+    let len = len.min(file.metadata()?.len().saturating_sub(offset));
+    // SAFETY: the mapping is read-only, and sound for as long as nothing changes the file. The
+    // default mode maps only files that PostgreSQL has finished with; `IoMode` states the contract.
+    unsafe { MmapOptions::new().offset(offset).len(len as usize).map(&file) }
+}
+
+/// Reads until `buffer` holds `limit` bytes or the input ends, keeping what came before an error.
+///
+/// The buffer grows with what arrives, so a false `limit` allocates nothing. Its old contents are
+/// overwritten rather than cleared, which spares a reused buffer from being zeroed.
+pub(crate) fn fill(
+    input: &mut dyn Read,
+    buffer: &mut Vec<u8>,
+    filled: &mut usize,
+    limit: usize,
+) -> io::Result<()> {
+    while *filled < limit {
+        if *filled == buffer.len() {
+            buffer.resize((*filled * 2).max(1 << 16).min(limit), 0);
+        }
+        let end = buffer.len().min(limit);
+        match input.read(&mut buffer[*filled..end]) {
+            Ok(0) => break,
+            Ok(count) => *filled += count,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+/// Direct I/O wants the buffer, the offset and the length aligned to the device's block size.
+struct DirectReader {
+    file: File,
+    buffer: Vec<u8>,
+    unread: std::ops::Range<usize>,
+    /// Bytes between the aligned offset and the one asked for.
+    lead: usize,
+    at_end: bool,
+}
+
+impl DirectReader {
+    const ALIGNMENT: usize = 4096;
+    const LARGEST_READ: usize = 1 << 20;
+
+    #[cfg(target_os = "linux")]
+    fn open(path: &Path, offset: u64) -> io::Result<Self> {
+        use std::os::unix::fs::OpenOptionsExt;
+        let opened = File::options().read(true).custom_flags(libc::O_DIRECT).open(path);
+        let mut file = opened.map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidInput => io::Error::other("this file system has no direct I/O"),
+            _ => error,
+        })?;
+        let lead = offset % Self::ALIGNMENT as u64;
+        file.seek(SeekFrom::Start(offset - lead))?;
+        Ok(Self { file, buffer: Vec::new(), unread: 0..0, lead: lead as usize, at_end: false })
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn open(_: &Path, _: u64) -> io::Result<Self> {
+        Err(io::Error::new(io::ErrorKind::Unsupported, "direct I/O needs Linux"))
+    }
+}
+
+impl Read for DirectReader {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        if self.unread.is_empty() && !self.at_end {
+            // The first read is small, because many callers want only a header.
+            let len = if self.buffer.is_empty() { Self::ALIGNMENT } else { Self::LARGEST_READ };
+            self.buffer.resize(len + Self::ALIGNMENT, 0);
+            let start = self.buffer.as_ptr().addr().wrapping_neg() % Self::ALIGNMENT;
+            let count = self.file.read(&mut self.buffer[start..start + len])?;
+            self.at_end = count < len;
+            self.unread = start + std::mem::take(&mut self.lead).min(count)..start + count;
+        }
+        let count = (&self.buffer[self.unread.clone()]).read(out)?;
+        self.unread.start += count;
+        Ok(count)
+    }
+}
