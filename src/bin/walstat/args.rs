@@ -1,0 +1,88 @@
+//! The options that several commands share.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use walstat::{IoMode, Lsn, Profile, Timeline};
+
+/// Which WAL to read.
+#[derive(Args, Clone, Debug)]
+pub struct Input {
+    /// Segment files, tar archives, directories or a data directory; - is standard input
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+/// How to read it.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Input")]
+pub struct Reading {
+    /// Take records that start at or after this LSN, such as 0/16B3748
+    #[arg(short, long, value_name = "LSN")]
+    pub start: Option<Lsn>,
+    /// Take records that end at or before this LSN
+    #[arg(short, long, value_name = "LSN")]
+    pub end: Option<Lsn>,
+    /// Follow this timeline's history, in decimal or as 0xHEX [default: the newest]
+    #[arg(short, long, value_name = "N", value_parser = timeline)]
+    pub timeline: Option<Timeline>,
+    /// Threads to use [default: one for each processor, up to 16]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+    /// How files are read
+    #[arg(long, value_enum, default_value = "auto")]
+    pub io: Io,
+    /// Skip damage and gaps, and list what was skipped; the exit status is still 1
+    #[arg(long)]
+    pub keep_going: bool,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug)]
+pub enum Io {
+    /// Map finished files, and read those of a running server
+    Auto,
+    /// Map every uncompressed file
+    Mmap,
+    /// Read every file into a buffer
+    Read,
+    /// Bypass the page cache, so as not to push a database out of it (Linux)
+    Direct,
+}
+
+impl From<Io> for IoMode {
+    fn from(io: Io) -> Self {
+        match io {
+            Io::Auto => Self::Auto,
+            Io::Mmap => Self::Mmap,
+            Io::Read => Self::Read,
+            Io::Direct => Self::Direct,
+        }
+    }
+}
+
+fn timeline(text: &str) -> Result<Timeline> {
+    let number = match text.strip_prefix("0x") {
+        Some(hex) => u32::from_str_radix(hex, 16)?,
+        None => text.parse()?,
+    };
+    Ok(Timeline::new(number))
+}
+
+/// How replay time is estimated.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Replay estimate")]
+pub struct Model {
+    /// The profile of replay costs
+    #[arg(long, value_name = "FILE", default_value = "published")]
+    profile: PathBuf,
+}
+
+impl Model {
+    pub fn profile(&self) -> Result<Profile> {
+        anyhow::ensure!(self.profile == *"published", "the only profile is `published`");
+        Ok(Profile::published())
+    }
+}

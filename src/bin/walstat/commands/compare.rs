@@ -1,0 +1,155 @@
+//! `walstat compare`
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::json;
+use walstat::{Outcome, Profile, Stats, Totals};
+
+use super::{Status, stats};
+use crate::args::{Input, Model, Reading};
+use crate::output::Cell::{self, Bytes, Count, Number, Rate, Seconds, Times};
+use crate::output::{Output, Report, Table, coverage_text, ratio, tell};
+
+const TYPES_SHOWN: usize = 8;
+
+#[derive(clap::Args, Debug)]
+#[group(skip)]
+pub struct Args {
+    /// The WAL from before the change: PATH or PATH@START..END
+    before: PathBuf,
+    /// The WAL from after it
+    after: PathBuf,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    model: Model,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub struct Side {
+    pub outcome: Outcome,
+    pub stats: Stats,
+}
+
+impl Side {
+    pub fn read(input: &Input) -> Result<Self> {
+        let mut stats = Stats::new();
+        Ok(Self { outcome: input.scan(&mut stats)?, stats })
+    }
+
+    fn rows(&self) -> u64 {
+        self.stats.single_inserts().rows() + self.stats.multi_inserts().rows()
+    }
+}
+
+impl Args {
+    pub fn run(self) -> Result<Status> {
+        let profile = self.model.profile()?;
+        let before = Side::read(&Input::side(&self.before, &self.reading)?)?;
+        let after = Side::read(&Input::side(&self.after, &self.reading)?)?;
+        let sides = [&before, &after];
+        rows_warning(sides).inspect(|warning| tell("warning", warning));
+        let seconds = sides.map(|side| profile.seconds(&side.stats.work()));
+        let gains = gains_table(sides, &profile);
+        let report = Report {
+            json: json!({
+                "schema": 1,
+                "complete": sides.iter().all(|side| side.outcome.is_complete()),
+                "before": stats::json(&before.outcome, &before.stats, &profile),
+                "after": stats::json(&after.outcome, &after.stats, &profile),
+                "gain": {
+                    "records": ratio(before.stats.records(), after.stats.records()),
+                    "wal_bytes": ratio(before.stats.wal_bytes(), after.stats.wal_bytes()),
+                    "replay_seconds": seconds[0] / seconds[1],
+                },
+            }),
+            csv: Table {
+                headings: ["metric", "before", "after", "gain"].map(String::from).into(),
+                ..gains.clone()
+            },
+            parts: vec![
+                format!(
+                    "Before: {} After: {}",
+                    coverage_text(&before.outcome),
+                    coverage_text(&after.outcome)
+                )
+                .into(),
+                gains.into(),
+                changes_table(sides).into(),
+                stats::profile_text(&profile).into(),
+            ],
+        };
+        self.output.print(&report)?;
+        Ok(Status::from(&before.outcome).max((&after.outcome).into()))
+    }
+}
+
+pub fn rows_warning(sides: [&Side; 2]) -> Option<String> {
+    let [before, after] = sides.map(Side::rows);
+    (before != after).then(|| {
+        let (before, after) = (Count(before), Count(after));
+        format!("the two sides inserted different numbers of rows, {before} and {after}, so compare bytes a row")
+    })
+}
+
+pub fn gains_table(sides: [&Side; 2], profile: &Profile) -> Table {
+    let counts = |name, cell: fn(u64) -> Cell, of: fn(&Side) -> u64| {
+        let [before, after] = sides.map(of);
+        [Cell::text(name), cell(before), cell(after), Times(ratio(before, after))]
+    };
+    let numbers = |name, cell: fn(f64) -> Cell, [before, after]: [f64; 2]| {
+        [Cell::text(name), cell(before), cell(after), Times(before / after)]
+    };
+    let seconds = sides.map(|side| profile.seconds(&side.stats.work()));
+    let [slow, fast] = [0, 1].map(|side| sides[side].stats.wal_bytes() as f64 / seconds[side]);
+    let rows = [
+        counts("WAL generated", Bytes, |side| side.stats.wal_bytes()),
+        counts("WAL records", Count, |side| side.stats.records()),
+        counts("Rows inserted", Count, Side::rows),
+        numbers(
+            "WAL bytes a row",
+            Number,
+            sides.map(|side| ratio(side.stats.wal_bytes(), side.rows())),
+        ),
+        numbers("Replay time (estimated)", Seconds, seconds),
+        // Here more is better.
+        [Cell::text("Replay rate (estimated)"), Rate(slow), Rate(fast), Times(fast / slow)],
+    ];
+    Table::new(["Metric", "Before", "After", "Gain"], rows)
+}
+
+pub fn changes_table(sides: [&Side; 2]) -> Table {
+    let mut types = BTreeMap::<String, [Totals; 2]>::new();
+    for (index, side) in sides.iter().enumerate() {
+        for (name, totals) in stats::named(side.stats.by_type()) {
+            types.entry(name).or_default()[index] = totals;
+        }
+    }
+    let mut types: Vec<_> =
+        types.into_iter().filter(|(_, [before, after])| before != after).collect();
+    types.sort_by_key(|(_, [before, after])| {
+        std::cmp::Reverse(before.bytes().abs_diff(after.bytes()))
+    });
+    let rows = types.into_iter().take(TYPES_SHOWN).map(|(name, [before, after])| {
+        [
+            Cell::Text(name),
+            Count(before.records()),
+            Count(after.records()),
+            Bytes(before.bytes()),
+            Bytes(after.bytes()),
+        ]
+    });
+    Table::new(
+        [
+            "Types that changed most",
+            "Records before",
+            "Records after",
+            "Bytes before",
+            "Bytes after",
+        ],
+        rows,
+    )
+}

@@ -1,0 +1,55 @@
+//! The commands, one module each.
+
+mod compare;
+mod stats;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use walstat::Outcome;
+
+/// Reads PostgreSQL's write-ahead log and says what it costs.
+///
+/// Without a command, `walstat PATH...` runs `stats`. The exit status is 0 if all was read, 1 at
+/// damage or a gap (what was read is still printed), and 2 for bad usage or nothing readable.
+#[derive(Parser, Debug)]
+#[command(name = "walstat", version, max_term_width = 100, arg_required_else_help = true)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    stats: stats::Args,
+}
+
+#[derive(Subcommand, Debug)]
+enum Command {
+    /// What is in this WAL, and how long would it take to replay?
+    #[command(after_help = "Example:\n  walstat stats $PGDATA --by rmgr")]
+    Stats(stats::Args),
+    /// What did a change gain?
+    #[command(
+        after_help = "Example:\n  walstat compare pg_wal@0/2000000..0/9000000 pg_wal@0/9000000.."
+    )]
+    Compare(compare::Args),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Status {
+    Complete,
+    Damaged,
+}
+
+impl From<&Outcome> for Status {
+    fn from(outcome: &Outcome) -> Self {
+        if outcome.is_complete() { Self::Complete } else { Self::Damaged }
+    }
+}
+
+impl Cli {
+    pub fn run(self) -> Result<Status> {
+        match self.command.unwrap_or(Command::Stats(self.stats)) {
+            Command::Stats(args) => args.run(),
+            Command::Compare(args) => args.run(),
+        }
+    }
+}

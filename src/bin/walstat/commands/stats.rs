@@ -1,0 +1,146 @@
+//! `walstat stats`
+
+use anyhow::Result;
+use clap::ValueEnum;
+use serde_json::{Value, json};
+use walstat::{Inserts, Outcome, Profile, Stats, Totals};
+
+use super::Status;
+use crate::args::{Input, Model};
+use crate::output::Cell::{self, Bytes, Count, Number, Rate, Seconds, Share};
+use crate::output::{Output, Report, Table, coverage_json, coverage_text, merged, ratio};
+
+#[derive(clap::Args, Debug)]
+#[group(skip)]
+pub struct Args {
+    /// What the rows of the table are
+    #[arg(long, value_enum, default_value = "type")]
+    by: By,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    model: Model,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+enum By {
+    /// Record types, as in pg_waldump --stats=record
+    Type,
+    /// Resource managers, as in pg_waldump --stats
+    Rmgr,
+}
+
+impl Args {
+    pub fn run(self) -> Result<Status> {
+        let (profile, mut stats) = (self.model.profile()?, Stats::new());
+        let outcome = self.input.scan(&mut stats)?;
+        self.output.print(&self.report(&outcome, &stats, &profile))?;
+        Ok((&outcome).into())
+    }
+
+    fn report(&self, outcome: &Outcome, stats: &Stats, profile: &Profile) -> Report {
+        let (heading, groups) = match self.by {
+            By::Type => ("Type", named(stats.by_type())),
+            By::Rmgr => ("Resource manager", named(stats.by_rmgr())),
+        };
+        let csv = groups.iter().map(|(name, totals)| {
+            [
+                Cell::text(name),
+                Count(totals.records()),
+                Bytes(totals.record_bytes()),
+                Bytes(totals.fpi_bytes()),
+            ]
+        });
+        Report {
+            csv: Table::new(["name", "records", "record_bytes", "fpi_bytes"], csv),
+            json: json(outcome, stats, profile),
+            parts: vec![
+                coverage_text(outcome).into(),
+                totals_table(heading, groups, stats.totals()).into(),
+                inserts_table(stats).into(),
+                summary(stats, profile).into(),
+                profile_text(profile).into(),
+            ],
+        }
+    }
+}
+
+pub fn named(groups: Vec<(impl ToString, Totals)>) -> Vec<(String, Totals)> {
+    groups.into_iter().map(|(key, totals)| (key.to_string(), totals)).collect()
+}
+
+pub fn totals_table(heading: &str, groups: Vec<(String, Totals)>, all: Totals) -> Table {
+    let rows = groups.into_iter().chain([("Total".to_owned(), all)]).map(|(name, totals)| {
+        [
+            Cell::Text(name),
+            Count(totals.records()),
+            Bytes(totals.record_bytes()),
+            Bytes(totals.fpi_bytes()),
+            Bytes(totals.bytes()),
+            Share(ratio(totals.bytes(), all.bytes())),
+        ]
+    });
+    Table::new([heading, "Records", "Record bytes", "Image bytes", "Total", "Share"], rows)
+}
+
+pub fn inserts_table(stats: &Stats) -> Table {
+    let rows = [("Single", stats.single_inserts()), ("Multi", stats.multi_inserts())].map(
+        |(name, inserts)| {
+            [
+                Cell::text(name),
+                Count(inserts.records()),
+                Count(inserts.rows()),
+                Bytes(inserts.bytes()),
+                Number(ratio(inserts.bytes(), inserts.rows())),
+                Number(ratio(inserts.rows(), inserts.records())),
+            ]
+        },
+    );
+    Table::new(["Heap inserts", "Records", "Rows", "Bytes", "Bytes a row", "Rows a record"], rows)
+}
+
+fn summary(stats: &Stats, profile: &Profile) -> String {
+    let seconds = profile.seconds(&stats.work());
+    format!(
+        "WAL used: {} with page headers and padding. Estimated replay time: {}, at {}.",
+        Bytes(stats.wal_bytes()),
+        Seconds(seconds),
+        Rate(stats.wal_bytes() as f64 / seconds)
+    )
+}
+
+pub fn profile_text(profile: &Profile) -> String {
+    format!(
+        "Replay times are estimates from the profile `{}`: {}.",
+        profile.name(),
+        profile.source()
+    )
+}
+
+pub fn json(outcome: &Outcome, stats: &Stats, profile: &Profile) -> Value {
+    let rows = |groups: Vec<(String, Totals)>| -> Vec<Value> {
+        let row = |(name, totals): (String, Totals)| {
+            json!({
+                "name": name,
+                "records": totals.records(),
+                "record_bytes": totals.record_bytes(),
+                "fpi_bytes": totals.fpi_bytes(),
+            })
+        };
+        groups.into_iter().map(row).collect()
+    };
+    let inserts = |inserts: Inserts| json!({"records": inserts.records(), "rows": inserts.rows(), "bytes": inserts.bytes()});
+    let figures = json!({
+        "records": stats.records(),
+        "record_bytes": stats.totals().record_bytes(),
+        "fpi_bytes": stats.totals().fpi_bytes(),
+        "wal_bytes": stats.wal_bytes(),
+        "types": rows(named(stats.by_type())),
+        "rmgrs": rows(named(stats.by_rmgr())),
+        "inserts": {"single": inserts(stats.single_inserts()), "multi": inserts(stats.multi_inserts())},
+        "replay": {"seconds": profile.seconds(&stats.work()), "profile": profile.name()},
+    });
+    merged(coverage_json(outcome), figures)
+}

@@ -1,0 +1,10 @@
+//! Scratch PostgreSQL clusters.
+//!
+//! The command, the tests, the benchmark and the fixture generator all include this folder, so it
+//! imports nothing from the rest of the command.
+
+mod cluster;
+mod scratch;
+
+pub use cluster::Cluster;
+pub use scratch::Lab;

@@ -1,0 +1,127 @@
+//! A value in a table: in human units for people, and plain for CSV.
+
+use std::fmt;
+
+use num_format::{Locale, ToFormattedString};
+
+#[derive(Clone, Debug)]
+pub enum Cell {
+    Text(String),
+    Count(u64),
+    Bytes(u64),
+    /// Bytes a second.
+    Rate(f64),
+    Seconds(f64),
+    Number(f64),
+    /// A quotient, such as a gain.
+    Times(f64),
+    /// A part of 1.
+    Share(f64),
+    Empty,
+}
+
+/// A quotient. If it has no value it is not finite, which prints as a dash, or as null in JSON.
+pub fn ratio(top: u64, bottom: u64) -> f64 {
+    top as f64 / bottom as f64
+}
+
+/// Spells out the characters that would move a terminal's cursor or turn its text around.
+pub fn visible(text: &str) -> String {
+    let is_hazard =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+    text.chars()
+        .map(|c| if is_hazard(c) { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}
+
+impl Cell {
+    pub fn text(text: impl fmt::Display) -> Self {
+        Self::Text(text.to_string())
+    }
+
+    /// The value without units. Text that a spreadsheet would run as a formula gets an apostrophe.
+    pub fn plain(&self) -> String {
+        match self {
+            Self::Text(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
+                format!("'{}", visible(text))
+            }
+            Self::Text(text) => visible(text),
+            Self::Count(n) | Self::Bytes(n) => n.to_string(),
+            Self::Rate(x)
+            | Self::Seconds(x)
+            | Self::Number(x)
+            | Self::Times(x)
+            | Self::Share(x)
+                if x.is_finite() =>
+            {
+                x.to_string()
+            }
+            _ => String::new(),
+        }
+    }
+}
+
+/// Three significant digits, or all of the whole part.
+fn rounded(x: f64) -> String {
+    let decimals = if x.abs() >= 99.95 {
+        0
+    } else if x.abs() >= 9.995 {
+        1
+    } else {
+        2
+    };
+    format!("{x:.decimals$}")
+}
+
+impl fmt::Display for Cell {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let size = |n| {
+            humansize::format_size(
+                n,
+                humansize::DECIMAL.decimal_zeroes(if n < 1000 { 0 } else { 2 }),
+            )
+        };
+        match *self {
+            Self::Text(ref text) => f.write_str(&visible(text)),
+            Self::Count(n) => f.write_str(&n.to_formatted_string(&Locale::en)),
+            Self::Bytes(n) => f.write_str(&size(n)),
+            Self::Rate(x) if x.is_finite() => write!(f, "{} MB/s", rounded(x / 1e6)),
+            Self::Seconds(x) if x.is_finite() => match x {
+                ..0.001 if x > 0.0 => write!(f, "{:.3} ms", x * 1e3),
+                ..1.0 => write!(f, "{} ms", rounded(x * 1e3)),
+                ..600.0 => write!(f, "{} s", rounded(x)),
+                ..7200.0 => write!(f, "{} min", rounded(x / 60.0)),
+                _ => write!(f, "{} h", rounded(x / 3600.0)),
+            },
+            Self::Number(x) if x.is_finite() => write!(f, "{x:.1}"),
+            Self::Times(x) if x.is_finite() => write!(f, "{}x", rounded(x)),
+            Self::Share(x) if x.is_finite() => write!(f, "{:.1}%", x * 100.0),
+            Self::Empty => Ok(()),
+            _ => f.write_str("-"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hostile_text_stays_text() {
+        assert_eq!(Cell::text("a\x1b[2J\n\u{202E}b").to_string(), r"a\u{1b}[2J\n\u{202e}b");
+        for formula in ["=1+1", "+1", "-1", "@SUM(A1)", " =1"] {
+            assert_eq!(Cell::text(formula).plain(), format!("'{formula}"));
+        }
+    }
+
+    #[test]
+    fn numbers_have_human_units() {
+        let cells = [
+            Cell::Bytes(999),
+            Cell::Bytes(8_860_000_000),
+            Cell::Seconds(0.0123),
+            Cell::Times(ratio(1, 0)),
+        ];
+        assert_eq!(cells.map(|cell| cell.to_string()), ["999 B", "8.86 GB", "12.3 ms", "-"]);
+    }
+}

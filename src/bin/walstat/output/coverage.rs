@@ -1,0 +1,54 @@
+//! What every report says first: which WAL was read, and whether all of it could be.
+
+use serde_json::{Value, json};
+use walstat::{Error, Outcome, Problem};
+
+const SCHEMA: u32 = 1;
+
+pub fn coverage_text(outcome: &Outcome) -> String {
+    let range = outcome
+        .range()
+        .map_or("no records".to_owned(), |range| format!("{} to {}", range.start, range.end));
+    let timelines: Vec<_> = outcome.timelines().iter().map(ToString::to_string).collect();
+    let timelines = match &timelines[..] {
+        [] => String::new(),
+        [one] => format!(", timeline {one}"),
+        many => format!(", timelines {}", many.join(", ")),
+    };
+    let warning = match outcome.problems() {
+        [] => "",
+        _ => {
+            ". INCOMPLETE: the WAL has damage or a gap, so these figures cover only what could be read"
+        }
+    };
+    format!("PostgreSQL {} WAL, {range}{timelines}{warning}.", outcome.format().version())
+}
+
+fn error_json(error: &Error) -> Value {
+    json!({
+        "kind": error.kind().as_str(),
+        "file": error.path().map(|path| path.to_string_lossy()),
+        "lsn": error.lsn().map(|lsn| lsn.to_string()),
+        "message": error.message(),
+    })
+}
+
+fn problem_json(problem: &Problem) -> Value {
+    let skipped = problem.skipped().map(
+        |range| json!({"start_lsn": range.start.to_string(), "end_lsn": range.end.to_string()}),
+    );
+    super::merged(error_json(problem.error()), json!({ "skipped": skipped }))
+}
+
+pub fn coverage_json(outcome: &Outcome) -> Value {
+    json!({
+        "schema": SCHEMA,
+        "complete": outcome.is_complete(),
+        "postgres_version": outcome.format().version().get(),
+        "start_lsn": outcome.range().map(|range| range.start.to_string()),
+        "end_lsn": outcome.range().map(|range| range.end.to_string()),
+        "timelines": outcome.timelines().iter().map(|timeline| timeline.get()).collect::<Vec<_>>(),
+        "problems": outcome.problems().iter().map(problem_json).collect::<Vec<_>>(),
+        "warnings": outcome.warnings().iter().map(error_json).collect::<Vec<_>>(),
+    })
+}

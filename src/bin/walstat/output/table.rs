@@ -1,0 +1,61 @@
+//! Rows of cells under headings.
+
+use anyhow::Result;
+use comfy_table::{
+    CellAlignment, ColumnConstraint, ContentArrangement, ContentLineStyle, LineStyle, TableStyle,
+};
+
+use super::{Cell, WIDTH};
+
+#[derive(Clone, Debug)]
+pub struct Table {
+    pub headings: Vec<String>,
+    pub rows: Vec<Vec<Cell>>,
+}
+
+impl Table {
+    pub fn new<const N: usize>(
+        headings: [&str; N],
+        rows: impl IntoIterator<Item = [Cell; N]>,
+    ) -> Self {
+        Self {
+            headings: headings.map(str::to_owned).into(),
+            rows: rows.into_iter().map(Vec::from).collect(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn is_text(&self, column: usize) -> bool {
+        self.rows.iter().any(|row| matches!(row[column], Cell::Text(_)))
+    }
+
+    pub(super) fn to_text(&self) -> String {
+        let gap = ContentLineStyle::none().junction(' ');
+        let rule = LineStyle::none().fill('-').junction(' ');
+        let mut table = comfy_table::Table::new();
+        table.load_style(
+            TableStyle::new().header_lines(gap).header_separator(rule).content_lines(gap),
+        );
+        table.set_content_arrangement(ContentArrangement::Dynamic).set_width(WIDTH);
+        table.set_header(&self.headings).add_rows(&self.rows);
+        for (index, column) in table.column_iter_mut().enumerate() {
+            column.set_padding((u16::from(index > 0), 0));
+            if !self.is_text(index) {
+                column
+                    .set_constraint(ColumnConstraint::ContentWidth)
+                    .set_cell_alignment(CellAlignment::Right);
+            }
+        }
+        table.trim_fmt()
+    }
+
+    pub(super) fn to_csv(&self) -> Result<Vec<u8>> {
+        let mut csv = csv::Writer::from_writer(Vec::new());
+        csv.write_record(&self.headings)?;
+        self.rows.iter().try_for_each(|row| csv.write_record(row.iter().map(Cell::plain)))?;
+        Ok(csv.into_inner()?)
+    }
+}
