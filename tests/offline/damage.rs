@@ -1,0 +1,208 @@
+//! Damage is never taken for the end of WAL.
+
+use std::fs::File;
+use std::io::{Cursor, Seek, SeekFrom, Write};
+
+use walstat::{ErrorKind, Lsn, OpenOptions, Outcome, Scan, WalSet};
+
+use crate::builder::{Builder, PAGE, SEGMENT, body};
+use crate::fixtures::{Copy, joined, listed, records, stats};
+
+fn check(copy: &Copy, keep_going: bool) -> Outcome {
+    Scan::new()
+        .threads(1)
+        .keep_going(keep_going)
+        .run(&WalSet::open(copy.path()).unwrap(), &mut ())
+        .unwrap()
+}
+
+/// The position of a record's `index`th byte.
+fn position_of(lsn: u64, index: u64) -> u64 {
+    (0..index).fold(lsn, |position, _| match position + 1 {
+        next if next.is_multiple_of(SEGMENT as u64) => next + 40,
+        next if next.is_multiple_of(PAGE as u64) => next + 24,
+        next => next,
+    })
+}
+
+#[test]
+fn each_of_ten_thousand_bit_flips_is_reported_at_its_record() {
+    // Without the last record, a SWITCH, the WAL ends in zeros as a copy of pg_wal does.
+    let (copy, mut bytes, mut listed) = (Copy::of("pg18"), joined("pg18"), listed("pg18"));
+    let wal = WalSet::open(copy.path()).unwrap();
+    let start = wal.start_lsn().get();
+    bytes[(listed.pop().unwrap().0.get() - start) as usize..].fill(0);
+    copy.edit(1, |file| file.copy_from_slice(&bytes[SEGMENT..]));
+    let mut files: Vec<_> =
+        copy.files.iter().map(|path| File::options().write(true).open(path).unwrap()).collect();
+    let mut write = |offset: usize, byte: u8| {
+        files[offset / SEGMENT].seek(SeekFrom::Start((offset % SEGMENT) as u64)).unwrap();
+        files[offset / SEGMENT].write_all(&[byte]).unwrap();
+    };
+    let mut random = fastrand::Rng::with_seed(5);
+    for flip in 0..10_000 {
+        // The last records and the length field are where a flip can look like the end.
+        let index = if flip % 4 == 0 {
+            listed.len() - 1 - random.usize(..12)
+        } else {
+            random.usize(..listed.len())
+        };
+        let (lsn, len) = listed[index];
+        let within = random.u64(..[4, 24, u64::from(len)][flip % 3]);
+        let offset = (position_of(lsn.get(), within) - start) as usize;
+        write(offset, bytes[offset] ^ 1 << random.u8(..8));
+        let outcome = Scan::new().threads(1).keep_going(flip % 2 == 0).run(&wal, &mut ()).unwrap();
+        write(offset, bytes[offset]);
+
+        let context = || format!("flip {flip} in byte {within} of {lsn}: {outcome:?}");
+        let error = match (outcome.problems(), outcome.warnings()) {
+            ([problem], _) => problem.error(),
+            ([], [warning]) if index == listed.len() - 1 => warning,
+            _ => panic!("{}", context()),
+        };
+        let file = &copy.files[(lsn.get() - start) as usize / SEGMENT];
+        assert_eq!((error.lsn(), error.path()), (Some(lsn), Some(file.as_path())), "{}", context());
+        let expected = if flip % 2 == 0 { listed.len() - 1 } else { index };
+        assert_eq!(outcome.records(), expected as u64, "{}", context());
+    }
+}
+
+#[test]
+fn a_cut_at_any_offset_is_damage_or_a_warning_that_nothing_was_lost() {
+    let mut random = fastrand::Rng::with_seed(6);
+    let (copy, whole) = (Copy::of("pg17"), listed("pg17").len() as u64);
+    for file in 0..copy.files.len() {
+        let original = std::fs::read(&copy.files[file]).unwrap();
+        let edges = [0, 1, 23, 24, 39, 40, 41, PAGE - 1, PAGE, PAGE + 1, PAGE + 24, SEGMENT - 1];
+        for len in edges.into_iter().chain((0..200).map(|_| random.usize(..SEGMENT))) {
+            std::fs::write(&copy.files[file], &original[..len]).unwrap();
+            let outcome = check(&copy, len % 2 == 0);
+            let error = match outcome.problems() {
+                [] if outcome.records() == whole => &outcome.warnings()[0],
+                [problem] => problem.error(),
+                _ => panic!("file {file} cut to {len}: {outcome:?}"),
+            };
+            assert_eq!(
+                (error.kind(), error.path()),
+                (ErrorKind::Truncated, Some(copy.files[file].as_path())),
+                "{len}"
+            );
+        }
+        std::fs::write(&copy.files[file], original).unwrap();
+    }
+}
+
+#[test]
+fn no_page_can_be_zeroed_in_silence() {
+    let copy = Copy::of("pg14");
+    let last = records("pg14").last().unwrap().as_record().lsn().get()
+        - WalSet::open(copy.path()).unwrap().start_lsn().get();
+    let last_page = last as usize / PAGE;
+    for page in 0..=last_page {
+        let (file, range) =
+            (page * PAGE / SEGMENT, page * PAGE % SEGMENT..page * PAGE % SEGMENT + PAGE);
+        let mut saved = vec![0; PAGE];
+        copy.edit(file, |bytes| bytes[range.clone()].swap_with_slice(&mut saved));
+        let outcome = check(&copy, page % 2 == 0);
+        copy.edit(file, |bytes| bytes[range].swap_with_slice(&mut saved));
+        match outcome.problems() {
+            [] => assert!(
+                page == last_page && outcome.warnings().len() == 1,
+                "page {page}: {outcome:?}"
+            ),
+            [problem] => assert_eq!(
+                problem.error().lsn().unwrap().get() as usize % SEGMENT,
+                page * PAGE % SEGMENT
+            ),
+            _ => panic!("page {page}: {outcome:?}"),
+        }
+    }
+}
+
+#[test]
+fn swapped_and_removed_segments_are_reported() {
+    let copy = Copy::of("edges");
+    let (files, aside) = (&copy.files, copy.path().join("aside.tmp"));
+    let rename = |from, to| std::fs::rename(from, to).unwrap();
+    for (index, file) in files.iter().enumerate() {
+        if (1..files.len() - 1).contains(&index) {
+            rename(file, &aside);
+            let outcome = check(&copy, true);
+            rename(&aside, file);
+            let error = outcome.problems().first().map(|problem| problem.error());
+            let found = error.map(|error| (error.kind(), error.path().unwrap()));
+            assert_eq!(found, Some((ErrorKind::Gap, file.as_path())), "{outcome:?}");
+        }
+        for other in &files[..index] {
+            let swap = || {
+                [(file, &aside), (other, file), (&aside, other)].map(|(from, to)| rename(from, to))
+            };
+            swap();
+            let outcome = check(&copy, false);
+            swap();
+            assert_eq!(
+                outcome.problems()[0].error().path(),
+                Some(other.as_path()),
+                "swapped with {file:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_stale_page_in_the_middle_is_damage() {
+    let copy = Copy::of("single-insert");
+    let earlier = std::fs::read(&copy.files[0]).unwrap();
+    copy.edit(1, |bytes| bytes[5 * PAGE..6 * PAGE].copy_from_slice(&earlier[5 * PAGE..6 * PAGE]));
+    let (_, outcome) = stats(copy.path());
+    let error = outcome.problems()[0].error();
+    assert_eq!(
+        (error.kind(), error.lsn().unwrap().get() as usize % SEGMENT),
+        (ErrorKind::BadPage, 5 * PAGE)
+    );
+}
+
+#[test]
+fn damage_outside_the_range_is_not_reported() {
+    let (copy, listed) = (Copy::of("pg18"), listed("pg18"));
+    let wal = WalSet::open(copy.path()).unwrap();
+    for (lsn, _) in [listed[99], listed[200]] {
+        copy.edit(0, |bytes| bytes[lsn.get() as usize % SEGMENT + 4] ^= 1);
+    }
+    let outcome = Scan::new().range(listed[100].0..listed[200].0).run(&wal, &mut ()).unwrap();
+    assert_eq!((outcome.records(), outcome.is_complete()), (100, true), "{outcome:?}");
+}
+
+/// The checks that a flipped bit never reaches, because the CRC fails first.
+#[test]
+fn block_headers_are_checked_behind_a_good_crc() {
+    let block =
+        |id: u8, flags: u8, len: u8, image: &[u8]| [&[id, flags, len, 0], image, &[1; 16]].concat();
+    let cases = [
+        (vec![40], "block id 40"),
+        ([block(1, 0, 0, &[]), block(1, 0, 0, &[])].concat(), "block id 1"),
+        (block(0, 0x04, 0, &[]), "unknown fork"),
+        (block(0, 0x20, 0, &[]), "data flag"),
+        (block(0, 0x00, 1, &[]), "data flag"),
+        (block(0, 0x80, 0, &[]), "there is none"),
+        (block(0, 0x10, 0, &[1, 0, 0, 0, 0x02]), "image"),
+        (block(0, 0x10, 0, &[1, 0, 0, 0, 0x03]), "image"),
+        (block(0, 0x10, 0, &[1, 0, 2, 0, 0x03]), "image"),
+        (block(0, 0x10, 0, &[0, 0x20, 0, 0, 0x06]), "image"),
+        (block(0, 0x20, 1, &[]), "do not add up"),
+        (vec![254, 0xFF, 0xFF, 0xFF, 0xFF], "do not add up"),
+        (vec![253, 1], "do not add up"),
+    ];
+    for (bad, words) in cases {
+        let mut wal = Builder::default();
+        wal.push(0, 0x20, 0, &body(None, b"first"));
+        let lsn = Lsn::new(wal.push(0, 0x20, 0, &bad));
+        wal.push(0, 0x40, 0, &[]);
+        let wal = OpenOptions::new().open_stream(Cursor::new(wal.bytes), "built").unwrap();
+        let mut reader = wal.reader(..);
+        assert!(reader.next_record().unwrap().is_some());
+        let error = reader.next_record().unwrap_err();
+        assert!(error.lsn() == Some(lsn) && error.message().contains(words), "{bad:?}: {error}");
+        assert!(reader.next_record().unwrap().is_none());
+    }
+}

@@ -1,0 +1,106 @@
+//! The fixtures, and scratch copies of them to spoil.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+use walstat::{Lsn, Outcome, RecordBuf, Scan, Stats, WalSet};
+
+pub const VERSIONS: [&str; 6] = ["pg13", "pg14", "pg15", "pg16", "pg17", "pg18"];
+
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata").join(name)
+}
+
+/// A file's contents, decompressed if it is a `.zst`.
+pub fn contents(path: &Path) -> Vec<u8> {
+    let bytes = fs::read(path).unwrap();
+    if path.extension().is_some_and(|extension| extension == "zst") {
+        zstd::decode_all(&bytes[..]).unwrap()
+    } else {
+        bytes
+    }
+}
+
+pub fn text(name: &str) -> String {
+    String::from_utf8(contents(&fixture(name))).unwrap()
+}
+
+/// The names and plain contents of a fixture's segments, in order.
+pub fn segments(name: &str) -> Vec<(String, Vec<u8>)> {
+    let paths = fs::read_dir(fixture(name)).unwrap().map(|entry| entry.unwrap().path());
+    let mut segments: Vec<_> = paths
+        .map(|path| (path.file_stem().unwrap().to_str().unwrap().to_owned(), contents(&path)))
+        .collect();
+    segments.sort();
+    segments
+}
+
+/// All of a fixture's segments, one after another.
+pub fn joined(name: &str) -> Vec<u8> {
+    segments(name).into_iter().flat_map(|(_, bytes)| bytes).collect()
+}
+
+pub fn records(name: &str) -> Vec<RecordBuf> {
+    let wal = WalSet::open(fixture(name)).unwrap();
+    let mut reader = wal.reader(..);
+    std::iter::from_fn(|| reader.next_record().unwrap().map(|record| record.to_buf())).collect()
+}
+
+/// The LSN and total length of each record, as pg_waldump listed them.
+pub fn listed(name: &str) -> Vec<(Lsn, u32)> {
+    let field = |line: &str, after: &str| {
+        line.split_once(after).unwrap().1.split(',').next().unwrap().trim().to_owned()
+    };
+    let record = |line| {
+        (
+            field(line, "lsn:").parse().unwrap(),
+            field(line, "tot):").split_once('/').unwrap().1.trim().parse().unwrap(),
+        )
+    };
+    text(&format!("{name}.records.txt.zst")).lines().map(record).collect()
+}
+
+pub fn stats(path: impl AsRef<Path>) -> (Stats, Outcome) {
+    let mut stats = Stats::new();
+    let outcome = Scan::new().run(&WalSet::open(path).unwrap(), &mut stats).unwrap();
+    (stats, outcome)
+}
+
+/// Plain segments in a scratch directory.
+pub struct Copy {
+    pub directory: TempDir,
+    pub files: Vec<PathBuf>,
+}
+
+impl Copy {
+    pub fn of(name: &str) -> Self {
+        Self::holding(segments(name))
+    }
+
+    pub fn holding(files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Self {
+        let directory = TempDir::new().unwrap();
+        let write = |(name, bytes): (String, Vec<u8>)| {
+            let path = directory.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(&path, bytes).unwrap();
+            path
+        };
+        Self { files: files.into_iter().map(write).collect(), directory }
+    }
+
+    pub fn path(&self) -> &Path {
+        self.directory.path()
+    }
+
+    pub fn edit(&self, file: usize, edit: impl FnOnce(&mut Vec<u8>)) -> &Self {
+        let mut bytes = fs::read(&self.files[file]).unwrap();
+        edit(&mut bytes);
+        fs::write(&self.files[file], bytes).unwrap();
+        self
+    }
+
+    pub fn name(&self, file: usize) -> &str {
+        self.files[file].file_name().unwrap().to_str().unwrap()
+    }
+}

@@ -1,0 +1,14 @@
+//! The tests that need only Rust. They read the real WAL in `testdata/`.
+
+#[macro_use]
+#[path = "../support/command.rs"]
+mod command;
+#[path = "../support/builder.rs"]
+mod builder;
+
+mod cli;
+mod damage;
+mod exactness;
+mod fixtures;
+mod parallel;
+mod views;

@@ -1,0 +1,21 @@
+//! The tests that need real servers. `.ci/run` installs those and runs them.
+#![cfg(unix)]
+
+#[macro_use]
+#[allow(dead_code)]
+#[path = "../support/command.rs"]
+mod command;
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/bin/walstat/lab/mod.rs"]
+mod lab;
+#[path = "../support/postgres.rs"]
+mod postgres;
+#[path = "../support/scenarios.rs"]
+mod scenarios;
+
+mod waldump;
+
+/// The options that select a range.
+fn within(range: &std::ops::Range<walstat::Lsn>) -> String {
+    format!("-s {} -e {}", range.start, range.end)
+}

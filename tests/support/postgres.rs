@@ -1,0 +1,68 @@
+//! What the tests, the benchmark and the fixture generator need beyond a scratch cluster.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use walstat::Lsn;
+
+use crate::lab::{Cluster, Lab};
+
+pub const VERSIONS: [u8; 6] = [13, 14, 15, 16, 17, 18];
+
+/// `$WALSTAT_PG/MAJOR/bin`, as `.ci/install-postgres` lays it out.
+pub fn bin(major: u8) -> Result<PathBuf> {
+    let root =
+        std::env::var_os("WALSTAT_PG").context("set WALSTAT_PG: see .ci/install-postgres")?;
+    Ok(Path::new(&root).join(major.to_string()).join("bin"))
+}
+
+pub fn lab(major: u8) -> Result<Lab> {
+    Lab::new(&bin(major)?, &std::env::temp_dir(), 0)
+}
+
+/// The segment files in a directory that overlap a range, in order.
+pub fn segments(directory: &Path, range: &Range<Lsn>) -> Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in std::fs::read_dir(directory)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.len() == 24 {
+            let size = entry.metadata()?.len();
+            let start = (u64::from_str_radix(&name[8..16], 16)? << 32)
+                + u64::from_str_radix(&name[16..], 16)? * size;
+            if start < range.end.get() && start + size > range.start.get() {
+                paths.push(entry.path());
+            }
+        }
+    }
+    paths.sort();
+    Ok(paths)
+}
+
+/// Copies the segments of a range into a new directory.
+pub fn save(cluster: &Cluster<'_>, range: &Range<Lsn>, to: &Path) -> Result<()> {
+    std::fs::create_dir_all(to)?;
+    for path in segments(&cluster.data().join("pg_wal"), range)? {
+        let mut copy = std::fs::File::create(to.join(path.file_name().context("no name")?))?;
+        std::io::copy(&mut std::fs::File::open(&path)?, &mut copy)?;
+    }
+    Ok(())
+}
+
+pub fn waldump(
+    lab: &Lab,
+    directory: &Path,
+    range: &Range<Lsn>,
+    options: &[&str],
+) -> Result<String> {
+    let (start, end) = (range.start.to_string(), range.end.to_string());
+    lab.run(
+        lab.program("pg_waldump")
+            .arg("-p")
+            .arg(directory)
+            .args(["-s", &start, "-e", &end])
+            .args(options),
+        "",
+    )
+}
