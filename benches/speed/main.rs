@@ -1,0 +1,94 @@
+//! Runs the `walstat` command beside pg_waldump 18: `cargo bench -- [PART]...`.
+
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/bin/walstat/lab/mod.rs"]
+mod lab;
+mod measure;
+#[allow(dead_code)]
+#[path = "../../tests/support/postgres.rs"]
+mod postgres;
+mod workloads;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use measure::{medians, peak_memory};
+use walstat::Lsn;
+use workloads::Workload;
+
+const ROUNDS: usize = 7;
+const USUAL: [Workload; 3] = [Workload::Inserts, Workload::Copy, Workload::Pgbench];
+
+type Part = (&'static str, fn() -> Result<()>);
+const PARTS: &[Part] = &[("scan", scan), ("memory", memory)];
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> =
+        std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    if let [flag, program, rest @ ..] = &arguments[..]
+        && flag == measure::MEMORY_FLAG
+    {
+        return measure::print_peak_memory(program, rest);
+    }
+    for (name, part) in PARTS {
+        if arguments.is_empty() || arguments.iter().any(|argument| argument == name) {
+            println!("\n## {name}\n");
+            part()?;
+        }
+    }
+    Ok(())
+}
+
+fn segments(wal: &Path) -> Result<Vec<PathBuf>> {
+    postgres::segments(wal, &(Lsn::new(0)..Lsn::new(u64::MAX)))
+}
+
+fn walstat(arguments: &str, wal: &Path, threads: u8) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_walstat"));
+    command.args(arguments.split(' ')).arg(wal).arg(format!("--threads={threads}"));
+    command
+}
+
+fn waldump(options: &[&str], wal: &Path) -> Result<Command> {
+    let (mut command, segments) =
+        (Command::new(postgres::bin(18)?.join("pg_waldump")), segments(wal)?);
+    command.args(options).args(segments.first()).args(segments.last());
+    Ok(command)
+}
+
+fn scan() -> Result<()> {
+    println!(
+        "| WAL | Size | `pg_waldump --stats=record` | `stats`, 1 thread | `stats`, 2 threads |\n|---|--:|--:|--:|--:|"
+    );
+    for workload in USUAL {
+        let wal = workload.wal()?;
+        let commands = [
+            waldump(&["--stats=record"], &wal)?,
+            walstat("stats", &wal, 1),
+            walstat("stats", &wal, 2),
+        ];
+        let [theirs, one, two] = medians(ROUNDS, commands)?;
+        let gigabytes = (segments(&wal)?.len() << 24) as f64 / 1e9;
+        let (name, by_one, by_two) = (workload.name(), theirs / one, theirs / two);
+        println!(
+            "| {name} | {gigabytes:.2} GB | {theirs:.3} s | {one:.3} s, {by_one:.1}x | {two:.3} s, {by_two:.1}x |"
+        );
+    }
+    Ok(())
+}
+
+fn memory() -> Result<()> {
+    println!("| WAL | Command, 2 threads | Time | Peak memory |\n|---|---|--:|--:|");
+    for (workload, arguments) in [
+        (Workload::Inserts, "stats"),
+        (Workload::TenfoldInserts, "stats"),
+        (Workload::Commits, "stats"),
+    ] {
+        let command = walstat(arguments, &workload.wal()?, 2);
+        let megabytes = peak_memory(&command)?;
+        let [seconds] = medians(3, [command])?;
+        println!("| {} | `{arguments}` | {seconds:.2} s | {megabytes:.0} MB |", workload.name());
+    }
+    Ok(())
+}

@@ -1,0 +1,47 @@
+//! Times whole commands, and measures their peak memory.
+
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use nix::sys::resource::{UsageWho, getrusage};
+
+fn run(command: &mut Command) -> Result<()> {
+    let output = command.stdout(Stdio::null()).output()?;
+    ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
+}
+
+/// The median seconds of each command. They take turns, so that noise hits them alike, and a
+/// first round that is not counted warms the cache.
+pub fn medians<const N: usize>(rounds: usize, mut commands: [Command; N]) -> Result<[f64; N]> {
+    let mut times = [const { Vec::new() }; N];
+    for _ in 0..=rounds {
+        for (command, times) in commands.iter_mut().zip(&mut times) {
+            let start = Instant::now();
+            run(command)?;
+            times.push(start.elapsed().as_secs_f64());
+        }
+    }
+    Ok(times.map(|mut times| {
+        times[1..].sort_by(f64::total_cmp);
+        times[1 + rounds / 2]
+    }))
+}
+
+pub const MEMORY_FLAG: &str = "--peak-memory-of";
+
+/// Peak resident megabytes, mapped pages included. The kernel gives only the peak over all of a
+/// process's children, so a fresh copy of this program runs the command.
+pub fn peak_memory(command: &Command) -> Result<f64> {
+    let mut wrapper = Command::new(std::env::current_exe()?);
+    let output =
+        wrapper.arg(MEMORY_FLAG).arg(command.get_program()).args(command.get_args()).output()?;
+    Ok(String::from_utf8(output.stdout)?.trim().parse::<f64>()? * 1024.0 / 1e6)
+}
+
+pub fn print_peak_memory(program: &str, arguments: &[String]) -> Result<()> {
+    run(Command::new(program).args(arguments))?;
+    println!("{}", getrusage(UsageWho::RUSAGE_CHILDREN)?.max_rss());
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! Calls everything that looks inside a record.
+
+use std::hint::black_box;
+
+use walstat::heap::{Heap, Tuple};
+use walstat::xact::Xact;
+use walstat::{Decoder, Fold, Record, Stats, WalFormat};
+
+/// Decodes built WAL as each version would, by changing the magic number on every page.
+pub fn exercise(mut bytes: Vec<u8>, version: u8) {
+    let magic = [0x06, 0x0D, 0x10, 0x13, 0x16, 0x18][usize::from(version % 6)];
+    bytes.iter_mut().step_by(crate::builder::PAGE).for_each(|byte| *byte = magic);
+    let Ok((format, start)) = WalFormat::from_segment(&bytes) else { return };
+    let (mut decoder, mut input) = (Decoder::new(format, start).unwrap(), &bytes[..]);
+    let mut stats = Stats::new();
+    while let Ok(Some(record)) = decoder.decode(&mut input) {
+        view(&record);
+        let _ = stats.record(&record);
+    }
+    black_box((stats.by_type(), stats.work()));
+}
+
+fn view(record: &Record<'_>) {
+    let mut payload = record.main_data().len();
+    for block in record.blocks() {
+        payload += block.data().len() + block.image().map_or(0, |image| image.as_bytes().len());
+        black_box(block.image().map(|image| image.restore(&mut [0; 8192])));
+    }
+    assert!(payload <= record.total_len() as usize - 24);
+
+    let read = |tuple: Tuple<'_>| {
+        black_box((tuple.column_data(), tuple.is_null(tuple.column_count() / 2)));
+    };
+    match Heap::parse(record) {
+        Ok(Some(Heap::Insert(insert))) => insert.tuple().into_iter().for_each(read),
+        Ok(Some(Heap::MultiInsert(insert))) => {
+            assert_eq!(insert.offsets().count(), insert.rows().into());
+            insert.tuples().flatten().for_each(read);
+        }
+        Ok(Some(Heap::Update(update))) => {
+            update.old_tuple().into_iter().chain(update.new_tuple()).for_each(read)
+        }
+        Ok(Some(Heap::Delete(delete))) => delete.old_tuple().into_iter().for_each(read),
+        _ => {}
+    }
+    if let Ok(Some(Xact::Commit(end) | Xact::Abort(end))) = Xact::parse(record) {
+        black_box((end.subxids().count(), end.dropped_relations().count()));
+    }
+}
