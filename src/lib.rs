@@ -18,7 +18,11 @@ mod replay;
 
 mod analysis;
 
+pub use analysis::rows::Rows;
+pub use analysis::savings::prediction::{Footprint, Prediction, Saving};
+pub use analysis::savings::{Batching, Savings};
 pub use analysis::stats::{Inserts, Stats, Totals};
+pub use analysis::tables::{TableStats, Tables};
 pub use error::{Error, ErrorKind, Result};
 pub use format::block::{Block, Image, ImageCompression};
 pub use format::page::WalFormat;

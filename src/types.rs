@@ -102,6 +102,13 @@ impl FromStr for Lsn {
     }
 }
 
+impl Xid {
+    /// Whether this id was given out before `other`, allowing for wraparound.
+    pub(crate) const fn precedes(self, other: Self) -> bool {
+        (self.0.wrapping_sub(other.0) as i32) < 0
+    }
+}
+
 impl Timestamp {
     const UNIX_OFFSET_MICROS: i64 = 946_684_800_000_000;
 
@@ -227,6 +234,13 @@ impl Relation {
     /// The relation with these three numbers.
     pub const fn new(tablespace: Oid, database: Oid, filenode: Oid) -> Self {
         Self { tablespace, database, filenode }
+    }
+
+    /// Whether `initdb` made the file. A catalog that has been rewritten since looks like any table.
+    #[inline]
+    pub(crate) const fn is_catalog(self) -> bool {
+        const FIRST_USER_OID: u32 = 16384;
+        self.filenode.0 < FIRST_USER_OID
     }
 
     /// The tablespace that holds the file.

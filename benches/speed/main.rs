@@ -21,7 +21,7 @@ const ROUNDS: usize = 7;
 const USUAL: [Workload; 3] = [Workload::Inserts, Workload::Copy, Workload::Pgbench];
 
 type Part = (&'static str, fn() -> Result<()>);
-const PARTS: &[Part] = &[("scan", scan), ("memory", memory)];
+const PARTS: &[Part] = &[("scan", scan), ("analyses", analyses), ("memory", memory)];
 
 fn main() -> Result<()> {
     let arguments: Vec<String> =
@@ -68,12 +68,34 @@ fn scan() -> Result<()> {
             walstat("stats", &wal, 1),
             walstat("stats", &wal, 2),
         ];
-        let [theirs, one, two] = medians(ROUNDS, commands)?;
+        let times = medians(ROUNDS, commands)?;
+        let (theirs, one, two) = (times[0], times[1], times[2]);
         let gigabytes = (segments(&wal)?.len() << 24) as f64 / 1e9;
         let (name, by_one, by_two) = (workload.name(), theirs / one, theirs / two);
         println!(
             "| {name} | {gigabytes:.2} GB | {theirs:.3} s | {one:.3} s, {by_one:.1}x | {two:.3} s, {by_two:.1}x |"
         );
+    }
+    Ok(())
+}
+
+/// The other commands, on two threads.
+fn analyses() -> Result<()> {
+    const COMMANDS: [&str; 3] = ["stats", "stats --by=table", "savings"];
+    println!(
+        "| WAL | Command | Time | Against `stats` | Faster than `pg_waldump --stats` |\n|---|---|--:|--:|--:|"
+    );
+    for workload in USUAL.into_iter().chain([Workload::Commits]) {
+        let wal = workload.wal()?;
+        let ours = COMMANDS.map(|arguments| walstat(arguments, &wal, 2));
+        let times = medians(ROUNDS, ours.into_iter().chain([waldump(&["--stats"], &wal)?]))?;
+        for (arguments, seconds) in COMMANDS.iter().zip(&times).skip(1) {
+            let (of_stats, faster) = (seconds / times[0], times[COMMANDS.len()] / seconds);
+            println!(
+                "| {} | `{arguments}` | {seconds:.3} s | {of_stats:.1}x | {faster:.1}x |",
+                workload.name()
+            );
+        }
     }
     Ok(())
 }
@@ -87,7 +109,7 @@ fn memory() -> Result<()> {
     ] {
         let command = walstat(arguments, &workload.wal()?, 2);
         let megabytes = peak_memory(&command)?;
-        let [seconds] = medians(3, [command])?;
+        let seconds = medians(3, [command])?[0];
         println!("| {} | `{arguments}` | {seconds:.2} s | {megabytes:.0} MB |", workload.name());
     }
     Ok(())

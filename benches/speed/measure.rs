@@ -14,19 +14,20 @@ fn run(command: &mut Command) -> Result<()> {
 
 /// The median seconds of each command. They take turns, so that noise hits them alike, and a
 /// first round that is not counted warms the cache.
-pub fn medians<const N: usize>(rounds: usize, mut commands: [Command; N]) -> Result<[f64; N]> {
-    let mut times = [const { Vec::new() }; N];
+pub fn medians(rounds: usize, commands: impl IntoIterator<Item = Command>) -> Result<Vec<f64>> {
+    let mut timed: Vec<_> = commands.into_iter().map(|command| (command, Vec::new())).collect();
     for _ in 0..=rounds {
-        for (command, times) in commands.iter_mut().zip(&mut times) {
+        for (command, times) in &mut timed {
             let start = Instant::now();
             run(command)?;
             times.push(start.elapsed().as_secs_f64());
         }
     }
-    Ok(times.map(|mut times| {
+    let median = |(_, mut times): (Command, Vec<f64>)| {
         times[1..].sort_by(f64::total_cmp);
         times[1 + rounds / 2]
-    }))
+    };
+    Ok(timed.into_iter().map(median).collect())
 }
 
 pub const MEMORY_FLAG: &str = "--peak-memory-of";

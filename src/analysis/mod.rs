@@ -1,4 +1,8 @@
 //! The folds behind the commands. All counts are integers, so merging them is exact.
 
+mod by_relation;
+pub(crate) mod rows;
+pub(crate) mod savings;
 mod space;
 pub(crate) mod stats;
+pub(crate) mod tables;

@@ -23,6 +23,9 @@ pub(crate) struct Dialect {
     pub(crate) custom_rmgrs: bool,
     /// `xact.h`: the size of a dropped statistics entry, or 0 where none are logged.
     pub(crate) dropped_stat_len: usize,
+    /// At `wal_level = logical`, TOAST inserts are flagged, a subtransaction's first record names
+    /// its top-level transaction, and decoding can stream.
+    pub(crate) streams_logical_changes: bool,
     ops: OpTable,
 }
 
@@ -40,6 +43,7 @@ const fn dialect(major: u8, magic: u16) -> Dialect {
             15..=17 => 12,
             _ => 16,
         },
+        streams_logical_changes: major >= 14,
         ops: ops::table(major),
     }
 }

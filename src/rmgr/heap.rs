@@ -293,8 +293,17 @@ impl<'r> Update<'r> {
     /// The new row, if it is logged whole. Below `wal_level = logical` an image may stand in for
     /// it, and what it shares with the old row may be left out.
     pub fn new_tuple(&self) -> Option<Tuple<'r>> {
-        const SHARES_PREFIX_OR_SUFFIX: u8 = 0x60;
-        Tuple::parse(self.new_block.data()).filter(|_| self.flags & SHARES_PREFIX_OR_SUFFIX == 0)
+        Tuple::parse(self.new_block.data()).filter(|_| self.shared_ends() == 0)
+    }
+
+    /// For how many of its ends, prefix and suffix, the new row gives only a length.
+    fn shared_ends(&self) -> usize {
+        (self.flags & 0x60).count_ones() as usize
+    }
+
+    pub(crate) fn points_into_toast(&self) -> bool {
+        let header = self.new_block.data().get(2 * self.shared_ends()..);
+        header.and_then(Tuple::parse).is_some_and(|row| row.points_into_toast())
     }
 }
 

@@ -1,5 +1,5 @@
 //! Typed views of what records hold, one module a resource manager.
 
 pub mod heap;
-mod tuple;
+pub(crate) mod tuple;
 pub mod xact;

@@ -14,6 +14,7 @@ use crate::format::parse::{Parsed, le_u8, le_u16};
 pub(crate) const FIXED_HEADER: usize = 23;
 const COLUMN_COUNT_MASK: u16 = 0x07FF;
 const HAS_NULLS: u16 = 0x0001;
+const HAS_EXTERNAL: u16 = 0x0004;
 
 /// One row, without the fields that redo fills in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +40,31 @@ impl<'r> Tuple<'r> {
         let pointer = LE::read_u32(page.get(at..at + 4)?) as usize;
         let (start, len) = (pointer & 0x7FFF, pointer >> 17);
         Self::parse(page.get(start..start + len)?.get(FIXED_HEADER - 5..)?)
+    }
+
+    /// The bytes past the fixed header. The length fields of WAL and of pages keep it within 16 bits.
+    #[inline]
+    pub(crate) fn data_len(&self) -> u16 {
+        self.data.len() as u16
+    }
+
+    #[inline]
+    pub(crate) fn points_into_toast(&self) -> bool {
+        self.infomask & HAS_EXTERNAL != 0
+    }
+
+    /// Whether the row could be an OID, a sequence number, and up to a chunk of bytes with a
+    /// 4-byte length in front.
+    #[inline]
+    pub(crate) fn looks_like_toast_chunk(&self) -> bool {
+        const LONGEST_CHUNK: usize = 1996;
+        const FIRST_GENERATED_OID: u32 = 10_000;
+        let [_padding, columns @ ..] = self.data else { return false };
+        self.column_count() == 3
+            && (13..=12 + LONGEST_CHUNK).contains(&columns.len())
+            && LE::read_u32(&columns[8..]) as usize == (columns.len() - 8) << 2
+            && LE::read_u32(columns) >= FIRST_GENERATED_OID
+            && self.infomask & (HAS_NULLS | HAS_EXTERNAL) == 0
     }
 
     /// The row's size on its page, in bytes, without alignment (`t_len`).

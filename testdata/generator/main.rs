@@ -3,6 +3,7 @@
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/bin/walstat/lab/mod.rs"]
 mod lab;
+#[allow(dead_code)]
 #[path = "../../tests/support/postgres.rs"]
 mod postgres;
 #[path = "../../tests/support/scenarios.rs"]

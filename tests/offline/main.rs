@@ -11,4 +11,5 @@ mod damage;
 mod exactness;
 mod fixtures;
 mod parallel;
+mod tables;
 mod views;

@@ -10,9 +10,13 @@ mod command;
 mod lab;
 #[path = "../support/postgres.rs"]
 mod postgres;
+#[path = "../support/replication.rs"]
+mod replication;
 #[path = "../support/scenarios.rs"]
 mod scenarios;
 
+mod names;
+mod savings;
 mod waldump;
 
 /// The options that select a range.

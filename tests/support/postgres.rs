@@ -1,7 +1,9 @@
 //! What the tests, the benchmark and the fixture generator need beyond a scratch cluster.
 
+use std::io::{BufRead, BufReader, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdin, ChildStdout, Stdio};
 
 use anyhow::{Context, Result};
 use walstat::Lsn;
@@ -65,4 +67,32 @@ pub fn waldump(
             .args(options),
         "",
     )
+}
+
+/// A psql session that stays open, so that transactions can be interleaved step by step.
+pub struct Session {
+    psql: Child,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+}
+
+impl Session {
+    pub fn open(cluster: &Cluster<'_>) -> Result<Self> {
+        let mut psql = cluster.psql().stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let (input, output) = psql.stdin.take().zip(psql.stdout.take()).context("no pipes")?;
+        Ok(Self { psql, input, output: BufReader::new(output) })
+    }
+
+    pub fn run(&mut self, statements: &str) -> Result<()> {
+        writeln!(self.input, "{statements}\n\\echo finished")?;
+        let mut lines = (&mut self.output).lines().map_while(Result::ok);
+        lines.find(|line| line == "finished").map(drop).context("psql failed")
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let _ = self.psql.kill();
+        let _ = self.psql.wait();
+    }
 }

@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod input;
+mod names;
 mod output;
 
 use std::io::ErrorKind::BrokenPipe;

@@ -1,7 +1,10 @@
 //! The commands, one module each.
 
 mod compare;
+mod names;
+mod savings;
 mod stats;
+mod tables;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -31,6 +34,12 @@ enum Command {
         after_help = "Example:\n  walstat compare pg_wal@0/2000000..0/9000000 pg_wal@0/9000000.."
     )]
     Compare(compare::Args),
+    /// What would batching inserts gain, and on which tables?
+    #[command(after_help = "Example:\n  walstat savings $PGDATA --dsn dbname=shop")]
+    Savings(savings::Args),
+    /// Writes a server's table names as CSV, for --names
+    #[command(after_help = "Example:\n  walstat names --dsn service=prod --out names.csv")]
+    Names(names::Args),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,6 +59,8 @@ impl Cli {
         match self.command.unwrap_or(Command::Stats(self.stats)) {
             Command::Stats(args) => args.run(),
             Command::Compare(args) => args.run(),
+            Command::Savings(args) => args.run(),
+            Command::Names(args) => args.run(),
         }
     }
 }

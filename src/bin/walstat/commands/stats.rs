@@ -3,10 +3,11 @@
 use anyhow::Result;
 use clap::ValueEnum;
 use serde_json::{Value, json};
-use walstat::{Inserts, Outcome, Profile, Stats, Totals};
+use walstat::{Inserts, Outcome, Profile, Stats, Tables, Totals};
 
-use super::Status;
+use super::{Status, tables};
 use crate::args::{Input, Model};
+use crate::names::NameSource;
 use crate::output::Cell::{self, Bytes, Count, Number, Rate, Seconds, Share};
 use crate::output::{Output, Report, Table, coverage_json, coverage_text, merged, ratio};
 
@@ -16,8 +17,13 @@ pub struct Args {
     /// What the rows of the table are
     #[arg(long, value_enum, default_value = "type")]
     by: By,
+    /// How many relations --by table shows; JSON and CSV have them all
+    #[arg(long, value_name = "N", default_value_t = 30)]
+    top: usize,
     #[command(flatten)]
     input: Input,
+    #[command(flatten)]
+    names: NameSource,
     #[command(flatten)]
     model: Model,
     #[command(flatten)]
@@ -30,40 +36,39 @@ enum By {
     Type,
     /// Resource managers, as in pg_waldump --stats
     Rmgr,
+    /// Tables, indexes and other relations
+    Table,
 }
 
 impl Args {
     pub fn run(self) -> Result<Status> {
-        let (profile, mut stats) = (self.model.profile()?, Stats::new());
-        let outcome = self.input.scan(&mut stats)?;
-        self.output.print(&self.report(&outcome, &stats, &profile))?;
-        Ok((&outcome).into())
-    }
-
-    fn report(&self, outcome: &Outcome, stats: &Stats, profile: &Profile) -> Report {
-        let (heading, groups) = match self.by {
-            By::Type => ("Type", named(stats.by_type())),
-            By::Rmgr => ("Resource manager", named(stats.by_rmgr())),
+        let (profile, names) = (self.model.profile()?, self.names.load()?);
+        let mut folds = (Stats::new(), (self.by == By::Table).then(Tables::new));
+        let outcome = self.input.scan(&mut folds)?;
+        let (stats, mut json) = (&folds.0, json(&outcome, &folds.0, &profile));
+        let csv = |field| {
+            Table::from_json(["name", "records", "record_bytes", "fpi_bytes"], &json[field])
         };
-        let csv = groups.iter().map(|(name, totals)| {
-            [
-                Cell::text(name),
-                Count(totals.records()),
-                Bytes(totals.record_bytes()),
-                Bytes(totals.fpi_bytes()),
-            ]
-        });
-        Report {
-            csv: Table::new(["name", "records", "record_bytes", "fpi_bytes"], csv),
-            json: json(outcome, stats, profile),
-            parts: vec![
-                coverage_text(outcome).into(),
-                totals_table(heading, groups, stats.totals()).into(),
-                inserts_table(stats).into(),
-                summary(stats, profile).into(),
-                profile_text(profile).into(),
-            ],
+        let (table, csv) = match &folds.1 {
+            Some(tables) => (tables::table(tables, &names, self.top), tables::csv(tables, &names)),
+            None if self.by == By::Rmgr => (
+                totals_table("Resource manager", named(stats.by_rmgr()), stats.totals()),
+                csv("rmgrs"),
+            ),
+            None => (totals_table("Type", named(stats.by_type()), stats.totals()), csv("types")),
+        };
+        let mut parts = vec![coverage_text(&outcome).into(), table.into()];
+        if let Some(tables) = &folds.1 {
+            json["tables"] = tables::json(tables, &names);
+            parts.extend(names.hint().map(Into::into));
         }
+        parts.extend([
+            inserts_table(stats).into(),
+            summary(stats, &profile).into(),
+            profile_text(&profile).into(),
+        ]);
+        self.output.print(&Report { parts, json, csv })?;
+        Ok((&outcome).into())
     }
 }
 

@@ -155,6 +155,14 @@ impl<'l> Cluster<'l> {
         Ok(self.lab.run(&mut self.psql(), script)?.trim().to_owned())
     }
 
+    /// Repeats a query until it gives true.
+    pub fn wait_until(&self, query: &str) -> Result<()> {
+        let script = format!(
+            "DO $$ BEGIN WHILE ({query}) IS NOT TRUE LOOP COMMIT; PERFORM pg_sleep(0.01); END LOOP; END $$"
+        );
+        self.sql(&format!("SET statement_timeout = '1h'; {script}")).map(drop)
+    }
+
     /// Writes out all WAL, starts a new segment, and returns where that starts.
     pub fn switch_wal(&self) -> Result<Lsn> {
         let lsn = self.sql(

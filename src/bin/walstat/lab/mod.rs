@@ -4,7 +4,10 @@
 //! imports nothing from the rest of the command.
 
 mod cluster;
+mod recovery;
+pub mod recovery_log;
 mod scratch;
 
 pub use cluster::Cluster;
+pub use recovery::{Crash, Timings};
 pub use scratch::Lab;

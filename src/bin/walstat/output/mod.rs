@@ -6,13 +6,15 @@ mod table;
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 pub use cell::{Cell, ratio, visible};
 use clap::{Args, ValueEnum};
 pub use coverage::{coverage_json, coverage_text};
 use serde_json::Value;
 pub use table::Table;
+use walstat::WalSet;
 
 /// Prose is wrapped to this, and tables are squeezed into it.
 const WIDTH: u16 = 100;
@@ -78,6 +80,21 @@ fn wrapping() -> textwrap::Options<'static> {
     textwrap::Options::new(WIDTH.into())
         .break_words(false)
         .word_splitter(textwrap::WordSplitter::NoHyphenation)
+}
+
+/// Writes a result file. A slip of the fingers must not overwrite WAL.
+pub fn write_file(path: &Path, contents: &[u8]) -> Result<()> {
+    refuse_to_overwrite_wal(path)?;
+    std::fs::write(path, contents).with_context(|| path.display().to_string())
+}
+
+pub fn refuse_to_overwrite_wal(path: &Path) -> Result<()> {
+    ensure!(
+        !path.is_file() || WalSet::open(path).is_err(),
+        "{} holds WAL; choose another file",
+        path.display()
+    );
+    Ok(())
 }
 
 /// Writes a warning or an error to stderr.

@@ -4,6 +4,7 @@ use anyhow::Result;
 use comfy_table::{
     CellAlignment, ColumnConstraint, ContentArrangement, ContentLineStyle, LineStyle, TableStyle,
 };
+use serde_json::Value;
 
 use super::{Cell, WIDTH};
 
@@ -22,6 +23,20 @@ impl Table {
             headings: headings.map(str::to_owned).into(),
             rows: rows.into_iter().map(Vec::from).collect(),
         }
+    }
+
+    /// The named members of each object in an array, for a CSV that says what the JSON says.
+    pub fn from_json<const N: usize>(columns: [&str; N], objects: &Value) -> Self {
+        let cell = |value: &Value| match value {
+            Value::Null => Cell::Empty,
+            Value::String(text) => Cell::text(text),
+            Value::Number(number) => number
+                .as_u64()
+                .map_or(Cell::Number(number.as_f64().unwrap_or(f64::NAN)), Cell::Count),
+            other => Cell::text(other),
+        };
+        let objects = objects.as_array().into_iter().flatten();
+        Self::new(columns, objects.map(|object| columns.map(|column| cell(&object[column]))))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -52,7 +67,7 @@ impl Table {
         table.trim_fmt()
     }
 
-    pub(super) fn to_csv(&self) -> Result<Vec<u8>> {
+    pub fn to_csv(&self) -> Result<Vec<u8>> {
         let mut csv = csv::Writer::from_writer(Vec::new());
         csv.write_record(&self.headings)?;
         self.rows.iter().try_for_each(|row| csv.write_record(row.iter().map(Cell::plain)))?;

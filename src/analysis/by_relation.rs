@@ -1,0 +1,48 @@
+//! A map from relations that is quick when the same one comes again and again.
+
+use foldhash::HashMap;
+
+use crate::types::Relation;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ByRelation<T> {
+    items: Vec<(Relation, T)>,
+    indexes: HashMap<Relation, usize>,
+    last: usize,
+}
+
+impl<T: Default> ByRelation<T> {
+    #[inline(always)]
+    pub(crate) fn entry(&mut self, relation: Relation) -> &mut T {
+        if self.items.get(self.last).is_none_or(|(last, _)| *last != relation) {
+            self.find_or_add(relation);
+        }
+        &mut self.items[self.last].1
+    }
+
+    #[inline(never)]
+    fn find_or_add(&mut self, relation: Relation) {
+        self.last = *self.indexes.entry(relation).or_insert_with(|| {
+            self.items.push((relation, T::default()));
+            self.items.len() - 1
+        });
+    }
+
+    pub(crate) fn get(&self, relation: Relation) -> Option<&T> {
+        self.indexes.get(&relation).map(|&index| &self.items[index].1)
+    }
+
+    /// In order of first use.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &(Relation, T)> {
+        self.items.iter()
+    }
+
+    pub(crate) fn append(&mut self, later: Self)
+    where
+        T: std::ops::AddAssign,
+    {
+        for (relation, item) in later.items {
+            *self.entry(relation) += item;
+        }
+    }
+}

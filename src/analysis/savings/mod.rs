@@ -1,0 +1,306 @@
+//! Predicts the WAL that the same rows would take if inserts were batched differently.
+
+pub(crate) mod prediction;
+mod run;
+mod size;
+mod tally;
+mod tracker;
+
+use std::num::NonZeroU32;
+use std::ops::Range;
+
+use prediction::Prediction;
+use run::Singles;
+use size::{Frame, ORIGIN_TAG, Size, rows_in_image};
+use tally::Tally;
+use tracker::{Event, Step, Tracker};
+
+use super::by_relation::ByRelation;
+use super::space::Space;
+use super::tables::Tables;
+use crate::error::Result;
+use crate::format::ops::Op;
+use crate::format::record::Record;
+use crate::read::fold::Fold;
+use crate::rmgr::heap::{Heap, Insert, MultiInsert};
+use crate::rmgr::tuple::Tuple;
+use crate::rmgr::xact::Xact;
+use crate::types::{Lsn, Xid};
+
+/// Which inserts are taken to be batched.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Batching {
+    /// Each run of single inserts into one table by one transaction becomes multi-inserts, cut at
+    /// page changes and at the batch limit.
+    #[default]
+    Runs,
+    /// Only what is already a multi-insert stays one.
+    Existing,
+    /// Every multi-insert into a user's table becomes single inserts.
+    None,
+}
+
+/// A [`Fold`] that predicts what batching inserts would save.
+///
+/// ```
+/// use walstat::{Batching, Savings, Scan, WalSet};
+///
+/// let mut savings = Savings::new(Batching::Runs);
+/// Scan::new().run(&WalSet::open("testdata/single-insert")?, &mut savings)?;
+/// let total = savings.prediction().total();
+/// assert!(total.observed().wal_bytes() > 2 * total.predicted().wal_bytes());
+/// # Ok::<(), walstat::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Savings {
+    batching: Batching,
+    as_subscriber: bool,
+    tables: Tables,
+    space: Space,
+    tallies: ByRelation<Tally>,
+    /// For the records that have no block.
+    rest: Tally,
+    /// Runs depend on order, so a fork has no tracker, and keeps its events for the original's.
+    tracker: Option<Box<Tracker>>,
+    events: Vec<Event>,
+    data_lens: Vec<u16>,
+}
+
+impl Savings {
+    /// How many rows COPY buffers at most.
+    pub const COPY_BATCH_ROWS: NonZeroU32 = NonZeroU32::new(1000).unwrap();
+
+    /// A prediction for the server that wrote the WAL, with COPY's batch limit.
+    pub fn new(batching: Batching) -> Self {
+        Self::blank(batching, false).batch_rows(Self::COPY_BATCH_ROWS)
+    }
+
+    fn blank(batching: Batching, as_subscriber: bool) -> Self {
+        Self {
+            batching,
+            as_subscriber,
+            tables: Tables::new(),
+            space: Space::default(),
+            tallies: ByRelation::default(),
+            rest: Tally::default(),
+            tracker: None,
+            events: Vec::new(),
+            data_lens: Vec::new(),
+        }
+    }
+
+    /// Sets the most rows in one batch. Call it before the scan.
+    #[must_use]
+    pub fn batch_rows(self, rows: NonZeroU32) -> Self {
+        Self { tracker: Some(Box::new(Tracker::new(rows.get()))), ..self }
+    }
+
+    /// Takes the WAL for a publisher's, and predicts a subscriber's, which has origin tags.
+    #[must_use]
+    pub fn subscriber(self, as_subscriber: bool) -> Self {
+        Self { as_subscriber, ..self }
+    }
+
+    /// The prediction for the records so far.
+    pub fn prediction(&self) -> Prediction {
+        let mut tallies = self.tallies.clone();
+        if let Some(mut tracker) = self.tracker.clone() {
+            tallies.append(std::mem::take(tracker.close_all()));
+        }
+        Prediction::new(
+            &self.tables,
+            self.space.bytes(),
+            &tallies,
+            self.rest,
+            self.batching == Batching::Runs,
+        )
+    }
+
+    #[inline(always)]
+    fn emit(&mut self, event: Event) {
+        match &mut self.tracker {
+            Some(tracker) => tracker.handle(event),
+            None => self.events.push(event),
+        }
+    }
+
+    #[inline(always)]
+    fn step(&mut self, record: &Record<'_>, step: Step, is_logical: bool) {
+        let parents_are_named = is_logical && record.layout.dialect.streams_logical_changes;
+        self.emit(Event::Step { xid: Xid(record.layout.xid), step, parents_are_named });
+    }
+
+    #[inline(always)]
+    fn insert(&mut self, record: &Record<'_>, insert: &Insert<'_>) -> Result<()> {
+        let (flags, block, relation) = (insert.flags(), insert.block(), insert.relation());
+        let facts = |row: Tuple<'_>| {
+            (row.data_len(), row.looks_like_toast_chunk(), row.points_into_toast())
+        };
+        let (data_len, is_chunk_like, points_into_toast) = match insert.tuple() {
+            Some(row) => facts(row),
+            None => {
+                let mut found = Default::default();
+                rows_in_image(record, &block, [insert.offset()], |row| found = facts(row))?;
+                found
+            }
+        };
+        let has_toast_flag = flags.is_logical() && record.layout.dialect.streams_logical_changes;
+        let may_be_toast = is_chunk_like && !has_toast_flag;
+        let tally = self.tallies.entry(relation);
+        tally.row_bytes += u64::from(data_len);
+        tally.has_ordinary_rows |= !may_be_toast;
+        if flags.is_toast() || flags.is_speculative() || relation.is_catalog() {
+            tally.unbatchable_rows += 1;
+            if !flags.is_toast() {
+                self.step(record, Step::Change { points_into_toast }, flags.is_logical());
+            }
+            return Ok(());
+        }
+        let frame = Frame::of(record, &block, flags.is_logical(), self.as_subscriber);
+        let singles = Singles {
+            relation,
+            page: block.number(),
+            frame,
+            data_len,
+            count: 1,
+            may_be_toast,
+            points_into_toast,
+        };
+        let is_absorbed = match self.events.last_mut() {
+            Some(Event::Step { xid, step: Step::Insert(last), .. }) => {
+                xid.0 == record.layout.xid && last.absorb(&singles)
+            }
+            _ => false,
+        };
+        if !is_absorbed {
+            self.step(record, Step::Insert(singles), flags.is_logical());
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn multi_insert(&mut self, record: &Record<'_>, insert: &MultiInsert<'_>) -> Result<()> {
+        let (block, is_logical) = (insert.block(), insert.flags().is_logical());
+        let splits = self.batching == Batching::None && !insert.relation().is_catalog();
+        let mut points_into_toast = false;
+        self.data_lens.clear();
+        let mut note = |row: Tuple<'_>| {
+            self.data_lens.push(row.data_len());
+            points_into_toast |= row.points_into_toast();
+        };
+        // Only a split needs each row's size, and the first row is evidence enough of TOAST.
+        let wanted = if splits { usize::MAX } else { 1 };
+        if block.data().is_empty() {
+            rows_in_image(record, &block, insert.offsets().take(wanted), note)?;
+        } else {
+            insert.tuples().take(wanted).try_for_each(|row| row.map(&mut note))?;
+        }
+        let tagged_len = record.total_len() + self.tag_len(record);
+        let tally = self.tallies.entry(insert.relation());
+        tally.row_bytes += (block.data().len() as u64).saturating_sub(7 * u64::from(insert.rows()));
+        tally.has_ordinary_rows = true;
+        if splits {
+            let frame = Frame::of(record, &block, is_logical, self.as_subscriber);
+            tally.inserts += frame.split(&self.data_lens) - Size::of(1, tagged_len);
+        }
+        self.step(record, Step::Change { points_into_toast }, is_logical);
+        Ok(())
+    }
+
+    /// What a subscriber would add to this record.
+    fn tag_len(&self, record: &Record<'_>) -> u32 {
+        const REMOTE_LSN_AND_TIME: u32 = 16;
+        let is_catalog = record.blocks().next().is_some_and(|block| block.relation().is_catalog());
+        match record.op() {
+            _ if !self.as_subscriber || is_catalog || record.origin().is_some() => 0,
+            Op::Insert | Op::MultiInsert | Op::Update | Op::Delete | Op::Confirm | Op::Truncate => {
+                ORIGIN_TAG
+            }
+            // A commit needs a word of flags to announce them, if it has none yet.
+            Op::Commit => {
+                ORIGIN_TAG + REMOTE_LSN_AND_TIME + if record.info() & 0x80 == 0 { 4 } else { 0 }
+            }
+            _ => 0,
+        }
+    }
+
+    #[inline(never)]
+    fn add_tag(&mut self, record: &Record<'_>) {
+        let growth = Size::of(1, record.total_len() + self.tag_len(record))
+            - Size::of(1, record.total_len());
+        let tally = record
+            .blocks()
+            .next()
+            .map_or(&mut self.rest, |block| self.tallies.entry(block.relation()));
+        match record.op() {
+            Op::Insert | Op::MultiInsert => tally.inserts += growth,
+            _ => tally.others += growth,
+        }
+    }
+
+    #[inline]
+    fn end(&mut self, record: &Record<'_>) -> Result<()> {
+        let (xid, subxids) = match Xact::parse(record)? {
+            Some(Xact::Commit(end) | Xact::Abort(end)) => (end.xid(), end.subxids().collect()),
+            Some(Xact::Prepare(prepare)) => (prepare.xid(), prepare.subxids().collect()),
+            _ => return Ok(()),
+        };
+        self.emit(Event::End { xid, subxids, is_abort: record.op() == Op::Abort });
+        Ok(())
+    }
+}
+
+impl Fold for Savings {
+    #[inline(always)]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        if let Some((xid, top)) = record.xid().zip(record.top_xid()) {
+            self.emit(Event::Subtransaction { xid, top });
+        }
+        let change = Heap::parse(record)?;
+        match &change {
+            Some(Heap::Insert(insert)) => self.insert(record, insert)?,
+            Some(Heap::MultiInsert(insert)) => self.multi_insert(record, insert)?,
+            Some(Heap::Update(update)) => {
+                self.step(
+                    record,
+                    Step::Change { points_into_toast: update.points_into_toast() },
+                    update.is_logical(),
+                );
+            }
+            Some(Heap::Delete(delete)) => {
+                self.step(
+                    record,
+                    Step::Change { points_into_toast: false },
+                    delete.old_tuple().is_some(),
+                );
+            }
+            None => self.end(record)?,
+        }
+        if self.as_subscriber {
+            self.add_tag(record);
+        }
+        self.tables.add(record, change.as_ref());
+        self.space.add(record);
+        Ok(())
+    }
+
+    fn fork(&self) -> Self {
+        Self::blank(self.batching, self.as_subscriber)
+    }
+
+    fn append(&mut self, later: Self) -> Result<()> {
+        self.space.append(later.space);
+        self.tallies.append(later.tallies);
+        self.rest += later.rest;
+        later.events.into_iter().for_each(|event| self.emit(event));
+        self.tables.append(later.tables)
+    }
+
+    fn gap(&mut self, _: Range<Lsn>) {
+        self.space.gap();
+        if let Some(tracker) = &mut self.tracker {
+            tracker.close_all();
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! The result of [`Savings`](crate::Savings).
+
+use std::ops::RangeInclusive;
+
+use super::size::Size;
+use super::tally::{RUN_BUCKETS, Tally};
+use crate::analysis::by_relation::ByRelation;
+use crate::analysis::tables::{TableStats, Tables};
+use crate::format::page::{PAGE, SHORT_HEADER};
+use crate::replay::work::{Cost, Work};
+use crate::types::Relation;
+
+/// The space that padded records take once page headers come between them.
+fn with_page_headers(padded: i64) -> i64 {
+    (i128::from(padded) * i128::from(PAGE) / i128::from(PAGE - SHORT_HEADER as u64)) as i64
+}
+
+/// The size of some WAL, and the work of replaying it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Footprint {
+    records: u64,
+    insert_bytes: u64,
+    work: Work,
+}
+
+impl Footprint {
+    /// The number of records.
+    pub fn records(&self) -> u64 {
+        self.records
+    }
+
+    /// The space used, with page headers and alignment.
+    pub fn wal_bytes(&self) -> u64 {
+        self.work[Cost::Byte]
+    }
+
+    /// The number of heap insert and multi-insert records.
+    pub fn insert_records(&self) -> u64 {
+        self.work[Cost::HeapInsert]
+    }
+
+    /// Their lengths, images included.
+    pub fn insert_bytes(&self) -> u64 {
+        self.insert_bytes
+    }
+
+    /// The work of replay, if every page stays in shared buffers.
+    pub fn work(&self) -> Work {
+        self.work
+    }
+}
+
+/// Some WAL as it is and as it would be, and what stands in the way of a larger gain.
+#[derive(Clone, Copy, Debug)]
+pub struct Saving {
+    stats: TableStats,
+    wal_bytes: u64,
+    tally: Tally,
+}
+
+impl Saving {
+    /// The WAL as it is.
+    pub fn observed(&self) -> Footprint {
+        let mut work = self.stats.work();
+        work[Cost::Byte] = self.wal_bytes;
+        Footprint {
+            records: self.stats.totals.records,
+            insert_bytes: self.stats.insert_bytes,
+            work,
+        }
+    }
+
+    /// The WAL as it would be.
+    pub fn predicted(&self) -> Footprint {
+        let (Footprint { records, insert_bytes, mut work }, mut change) =
+            (self.observed(), self.tally.inserts);
+        change += self.tally.batched;
+        work[Cost::HeapInsert] = work[Cost::HeapInsert].saturating_add_signed(change.records);
+        work[Cost::Byte] = self
+            .wal_bytes
+            .saturating_add_signed(with_page_headers(change.padded + self.tally.others.padded));
+        Footprint {
+            records: records.saturating_add_signed(change.records),
+            insert_bytes: insert_bytes.saturating_add_signed(change.bytes),
+            work,
+        }
+    }
+
+    /// The rows inserted.
+    pub fn rows(&self) -> u64 {
+        self.stats.rows().inserted
+    }
+
+    /// The rows inserted singly that nothing can batch: TOAST chunks, catalog rows, and those of
+    /// `ON CONFLICT`.
+    pub fn unbatchable_rows(&self) -> u64 {
+        self.tally.unbatchable_rows
+    }
+
+    /// The bytes of the inserted rows themselves, which batching cannot shrink.
+    pub fn row_bytes(&self) -> u64 {
+        self.tally.row_bytes
+    }
+
+    /// The bytes of index records, without their images. Batching leaves them as they are.
+    pub fn index_bytes(&self) -> u64 {
+        self.stats.index_bytes
+    }
+
+    /// The bytes of full-page images. Batching needs as many images.
+    pub fn fpi_bytes(&self) -> u64 {
+        self.stats.totals.fpi_bytes
+    }
+
+    /// A histogram of the runs of single inserts: a range of lengths, the number of such runs, and
+    /// their rows. The first range is `1..=1`.
+    pub fn run_lengths(&self) -> impl Iterator<Item = (RangeInclusive<u64>, u64, u64)> + use<> {
+        let longest = RUN_BUCKETS.into_iter().skip(1).map(|next| next - 1).chain([u64::MAX]);
+        let ranges =
+            RUN_BUCKETS.into_iter().zip(longest).map(|(shortest, longest)| shortest..=longest);
+        ranges.zip(self.tally.runs).map(|(range, (runs, rows))| (range, runs, rows))
+    }
+}
+
+/// What batching would save, in total and by table.
+#[derive(Clone, Debug)]
+pub struct Prediction {
+    total: Saving,
+    tables: Vec<(Relation, Saving)>,
+}
+
+impl Prediction {
+    pub(super) fn new(
+        tables: &Tables,
+        wal_bytes: u64,
+        tallies: &ByRelation<Tally>,
+        rest: Tally,
+        batches_runs: bool,
+    ) -> Self {
+        let mut total = Saving { stats: TableStats::default(), wal_bytes, tally: rest };
+        let mut savings = Vec::new();
+        for (relation, stats) in tables.largest_first() {
+            total.stats += stats;
+            let Some((relation, tally)) =
+                relation.and_then(|relation| Some((relation, tallies.get(relation)?)))
+            else {
+                continue;
+            };
+            let mut tally = tally.settled();
+            if !batches_runs {
+                tally.batched = Size::default();
+            }
+            total.tally += tally;
+            if stats.rows().inserted > 0 {
+                let wal_bytes = with_page_headers(stats.work()[Cost::Byte] as i64) as u64;
+                savings.push((relation, Saving { stats, wal_bytes, tally }));
+            }
+        }
+        let change = |saving: &Saving| {
+            saving.observed().wal_bytes().abs_diff(saving.predicted().wal_bytes())
+        };
+        savings.sort_by_key(|(_, saving)| std::cmp::Reverse(change(saving)));
+        Self { total, tables: savings }
+    }
+
+    /// All of the WAL.
+    pub fn total(&self) -> Saving {
+        self.total
+    }
+
+    /// Each relation that rows were inserted into, largest change first. A table's indexes and
+    /// TOAST relation are not counted with it.
+    pub fn tables(&self) -> &[(Relation, Saving)] {
+        &self.tables
+    }
+}

@@ -1,0 +1,101 @@
+//! One run of single inserts, and the multi-inserts that would replace it.
+
+use super::size::{Batch, Frame, Size};
+use super::tally::Tally;
+use crate::analysis::by_relation::ByRelation;
+use crate::types::Relation;
+
+/// Consecutive single inserts of equal size on one page.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Singles {
+    pub(super) relation: Relation,
+    pub(super) page: u32,
+    /// The first row's. The others have its plain form.
+    pub(super) frame: Frame,
+    pub(super) data_len: u16,
+    pub(super) count: u16,
+    /// The rows have the shape of TOAST chunks, and no flag can say whether they are.
+    pub(super) may_be_toast: bool,
+    pub(super) points_into_toast: bool,
+}
+
+impl Singles {
+    /// Takes in the next row, if it is just like these.
+    #[inline(always)]
+    pub(super) fn absorb(&mut self, next: &Self) -> bool {
+        let is_alike = (self.relation, self.page, self.data_len)
+            == (next.relation, next.page, next.data_len)
+            && self.frame.plain() == next.frame
+            && (self.may_be_toast, self.points_into_toast)
+                == (next.may_be_toast, next.points_into_toast)
+            && self.count < u16::MAX;
+        self.count += u16::from(is_alike);
+        is_alike
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Run {
+    pub(super) relation: Relation,
+    /// 0 when no run is open.
+    pub(super) rows: u64,
+    page: u32,
+    batch: Batch,
+    /// Rows since COPY would last have flushed its buffer.
+    buffered: u32,
+    singles: Size,
+    multis: Size,
+}
+
+impl Run {
+    pub(super) fn add(
+        &mut self,
+        singles: &Singles,
+        batch_rows: u32,
+        tallies: &mut ByRelation<Tally>,
+    ) {
+        if self.relation != singles.relation {
+            self.close(tallies);
+        }
+        if self.page != singles.page {
+            self.end_record();
+        }
+        (self.relation, self.page) = (singles.relation, singles.page);
+        let (mut frame, mut left) = (singles.frame, u32::from(singles.count));
+        self.rows += u64::from(left);
+        self.singles += Size::of(1, frame.single(singles.data_len));
+        self.singles += Size::of(left - 1, frame.plain().single(singles.data_len));
+        while left > 0 {
+            if self.buffered == batch_rows || self.batch.rows == Batch::MOST_ROWS {
+                self.end_record();
+                self.buffered %= batch_rows;
+            }
+            let count =
+                left.min(batch_rows - self.buffered).min(Batch::MOST_ROWS - self.batch.rows);
+            self.batch.add(frame, singles.data_len, count);
+            self.buffered += count;
+            (frame, left) = (frame.plain(), left - count);
+        }
+    }
+
+    fn end_record(&mut self) {
+        if self.batch.rows > 0 {
+            self.multis += Size::of(1, std::mem::take(&mut self.batch).len());
+        }
+    }
+
+    #[inline]
+    pub(super) fn close(&mut self, tallies: &mut ByRelation<Tally>) {
+        if self.rows == 0 {
+            return;
+        }
+        let tally = tallies.entry(self.relation);
+        tally.add_run(self.rows);
+        // Nobody would batch one row.
+        if self.rows > 1 {
+            self.end_record();
+            tally.batched += self.multis - self.singles;
+        }
+        *self = Self::default();
+    }
+}

@@ -1,0 +1,190 @@
+//! The lengths of insert records, real and imagined.
+//!
+//! Both kinds start with a record header and one block reference. A single insert adds 3 bytes of
+//! main data, and 5 before the row. A multi-insert adds 4 bytes of main data, 2 more for each row
+//! unless it starts the page, and 7 before each row, which starts at an even offset.
+
+use crate::error::Result;
+use crate::format::block::{Block, Image};
+use crate::format::page::align8;
+use crate::format::record::Record;
+use crate::rmgr::tuple::{FIXED_HEADER, Tuple};
+
+const HEADERS: u32 = 24 + 4 + 12 + 4;
+pub(super) const ORIGIN_TAG: u32 = 3;
+const LINE_POINTER: u32 = 4;
+
+fn main_data(len: u32) -> u32 {
+    len + if len > 255 { 5 } else { 2 }
+}
+
+/// A number of records, their lengths, and their lengths with padding.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Size {
+    pub(super) records: i64,
+    pub(super) bytes: i64,
+    pub(super) padded: i64,
+}
+
+impl Size {
+    pub(super) fn of(records: u32, len: u32) -> Self {
+        let records = i64::from(records);
+        Self {
+            records,
+            bytes: records * i64::from(len),
+            padded: records * align8(len.into()) as i64,
+        }
+    }
+}
+
+impl std::ops::AddAssign for Size {
+    fn add_assign(&mut self, other: Self) {
+        self.records += other.records;
+        self.bytes += other.bytes;
+        self.padded += other.padded;
+    }
+}
+
+impl std::ops::Sub for Size {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self {
+            records: self.records - other.records,
+            bytes: self.bytes - other.bytes,
+            padded: self.padded - other.padded,
+        }
+    }
+}
+
+/// What an insert record has besides its rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Frame {
+    /// The bytes of what one record needs however many rows it has: images, the visibility map's
+    /// block and the top-level xid.
+    once: u32,
+    /// The heap page's image as stored and as restored, less its hole. Both 0 if there is none.
+    image: (u16, u16),
+    starts_page: bool,
+    has_origin: bool,
+    /// Logical decoding needs the rows even when there is an image.
+    keeps_rows: bool,
+}
+
+impl Frame {
+    #[inline(always)]
+    pub(super) fn of(
+        record: &Record<'_>,
+        block: &Block<'_>,
+        keeps_rows: bool,
+        adds_origin: bool,
+    ) -> Self {
+        let (has_origin, entry) = (record.origin().is_some(), block.entry);
+        let usual = HEADERS + main_data(record.layout.main_len) + u32::from(entry.data_len);
+        let restored =
+            if entry.image.len == 0 { 0 } else { Image::PAGE_SIZE as u16 - entry.image.hole_len };
+        Self {
+            once: record.total_len().saturating_sub(usual + ORIGIN_TAG * u32::from(has_origin)),
+            image: (entry.image.len, restored),
+            starts_page: block.will_init(),
+            has_origin: has_origin || adds_origin,
+            keeps_rows,
+        }
+    }
+
+    /// The frame of the next row on the same page.
+    pub(super) fn plain(self) -> Self {
+        Self { once: 0, image: (0, 0), starts_page: false, ..self }
+    }
+
+    /// How much the image grows for `page_bytes` more on its page, at the same compression.
+    fn image_share(self, page_bytes: u32) -> u32 {
+        let (stored, restored) = self.image;
+        (u64::from(page_bytes) * u64::from(stored)).checked_div(restored.into()).unwrap_or(0) as u32
+    }
+
+    fn len(self, main_len: u32, row_bytes: u32) -> u32 {
+        let row_bytes = if self.image.0 == 0 || self.keeps_rows { row_bytes } else { 0 };
+        HEADERS
+            + main_data(main_len)
+            + row_bytes
+            + self.once
+            + ORIGIN_TAG * u32::from(self.has_origin)
+    }
+
+    /// The length of a single insert of a row with `data_len` bytes past its fixed header.
+    pub(super) fn single(self, data_len: u16) -> u32 {
+        self.len(3, 5 + u32::from(data_len))
+    }
+
+    /// The single inserts that would stand for a multi-insert. The first takes the image, which
+    /// then lacks the other rows.
+    pub(super) fn split(self, data_lens: &[u16]) -> Size {
+        let Some((&first, rest)) = data_lens.split_first() else { return Size::default() };
+        let later_rows = rest.iter().fold(0_u32, |sum, &len| sum.saturating_add(page_space(len)));
+        let shrinkage = self.image_share(later_rows).min(self.once);
+        let mut size = Size::of(1, Self { once: self.once - shrinkage, ..self }.single(first));
+        rest.iter().for_each(|&len| size += Size::of(1, self.plain().single(len)));
+        size
+    }
+}
+
+fn page_space(data_len: u16) -> u32 {
+    align8(FIXED_HEADER as u64 + u64::from(data_len)) as u32 + LINE_POINTER
+}
+
+/// A multi-insert record that is being put together from single inserts.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Batch {
+    frame: Frame,
+    pub(super) rows: u32,
+    row_bytes: u32,
+    /// The page space of the rows that came after the image was taken.
+    after_image: u32,
+}
+
+impl Batch {
+    /// More rows than any page holds. It keeps the sums small, whatever the WAL claims.
+    pub(super) const MOST_ROWS: u32 = 2048;
+
+    /// Adds `count` equal rows, of which the first had `frame`.
+    pub(super) fn add(&mut self, frame: Frame, data_len: u16, count: u32) {
+        if self.rows == 0 {
+            self.frame = frame.plain();
+            self.frame.starts_page = frame.starts_page;
+        }
+        self.frame.once += frame.once.min(1 << 16);
+        self.after_image += count * page_space(data_len);
+        if frame.image.0 != 0 {
+            (self.frame.image, self.after_image) =
+                (frame.image, (count - 1) * page_space(data_len));
+        }
+        let row = 7 + u32::from(data_len);
+        self.row_bytes =
+            self.row_bytes.next_multiple_of(2) + (count - 1) * row.next_multiple_of(2) + row;
+        self.rows += count;
+    }
+
+    pub(super) fn len(&self) -> u32 {
+        let offsets = if self.frame.starts_page { 0 } else { 2 * self.rows };
+        self.frame.len(4 + offsets, self.row_bytes) + self.frame.image_share(self.after_image)
+    }
+}
+
+/// Gives `visit` the rows at these line pointers of a block's image.
+///
+/// It fails if the block has no image, or the image has no such row.
+#[cold]
+pub(super) fn rows_in_image(
+    record: &Record<'_>,
+    block: &Block<'_>,
+    offsets: impl IntoIterator<Item = u16>,
+    mut visit: impl FnMut(Tuple<'_>),
+) -> Result<()> {
+    let mut page = [0; Image::PAGE_SIZE];
+    block.image().ok_or_else(|| record.bad_payload())?.restore(&mut page)?;
+    for offset in offsets {
+        visit(Tuple::on_page(&page, offset).ok_or_else(|| record.bad_payload())?);
+    }
+    Ok(())
+}

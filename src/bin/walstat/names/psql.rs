@@ -1,0 +1,84 @@
+//! Asks a server for its relations. Going through psql makes every libpq convention work.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::output::tell;
+
+const RELATIONS: &str = include_str!("relations.sql");
+const OTHER_DATABASES: &str = "\\encoding UTF8
+    SET search_path = pg_catalog;
+    COPY (SELECT datname FROM pg_database
+          WHERE datallowconn AND NOT datistemplate AND datname <> current_database()
+            AND has_database_privilege(oid, 'CONNECT')) TO STDOUT (FORMAT csv);";
+
+/// Gives `read` a names file for the DSN's database, and for each other that lets us in, since
+/// the WAL is of them all.
+pub fn each_database(dsn: &str, mut read: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    read(&psql(dsn, &[], RELATIONS)?)?;
+    let others = psql(dsn, &[], OTHER_DATABASES)?;
+    for record in csv::ReaderBuilder::new().has_headers(false).from_reader(&others[..]).records() {
+        let name = record?.as_slice().to_owned();
+        let variable =
+            format!("--set=other=dbname='{}'", name.replace('\\', "\\\\").replace('\'', "\\'"));
+        match psql(
+            dsn,
+            &[&variable],
+            &format!("\\connect -reuse-previous=on :\"other\"\n{RELATIONS}"),
+        ) {
+            Ok(csv) => read(&csv)?,
+            Err(error) => {
+                tell("warning", format_args!("no names from the database {name}: {error}"))
+            }
+        }
+    }
+    Ok(())
+}
+
+fn psql(dsn: &str, options: &[&str], script: &str) -> Result<Vec<u8>> {
+    let mut command = Command::new("psql");
+    command
+        .args(["--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1"])
+        .args(options)
+        .arg(format!("--dbname={dsn}"));
+    let spawned =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child = spawned
+        .context("--dsn needs psql on the PATH; elsewhere, run `walstat names` and use --names")?;
+    // If psql has already failed, its own message says why.
+    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(script.as_bytes()));
+    let output = child.wait_with_output()?;
+    ensure!(
+        output.status.success(),
+        "{}",
+        without_password(String::from_utf8_lossy(&output.stderr).trim(), dsn)
+    );
+    Ok(output.stdout)
+}
+
+/// libpq quotes the parts of a DSN that it cannot parse, and a password may be among them.
+fn without_password(message: &str, dsn: &str) -> String {
+    if !dsn.to_ascii_lowercase().contains("pass") && !dsn.contains(['@', '%']) {
+        return message.to_owned();
+    }
+    let pieces = message.split('"').enumerate();
+    let safe = pieces.map(|(index, piece)| {
+        if index % 2 == 1 || (!piece.is_empty() && dsn.contains(piece)) { "..." } else { piece }
+    });
+    safe.collect::<Vec<_>>().join("\"")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_part_of_a_password_is_left() {
+        let dsn = r#"postgresql://me:top"secret"word@[::1"#;
+        let message = format!(r#"psql: error: no matching "]" in URI: "{dsn}""#);
+        assert_eq!(
+            super::without_password(&message, dsn),
+            r#"psql: error: no matching "..." in URI: "..."..."...""#
+        );
+    }
+}

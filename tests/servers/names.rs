@@ -1,0 +1,82 @@
+//! Names from a real server.
+
+use anyhow::Result;
+
+use crate::command::{run, walstat};
+use crate::postgres::{bin, lab};
+use crate::within;
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn relations_get_their_names_and_hostile_ones_stay_text() -> Result<()> {
+    for major in [13, 18] {
+        let lab = lab(major)?;
+        let cluster = lab.cluster("names", 1, "")?;
+        cluster.sql("CREATE DATABASE \"it's \"\"a=b\"\" \\ db\"")?;
+        let range = cluster.capture(
+            r#"CREATE TABLE moved (id int PRIMARY KEY, body text); ALTER TABLE moved ALTER body SET STORAGE external;
+               VACUUM FULL moved; VACUUM FULL pg_class;
+               INSERT INTO moved SELECT i, repeat('x', 3000) FROM generate_series(1, 7) i;
+               UPDATE moved SET id = -id WHERE id < 3; DELETE FROM moved WHERE id = 7;
+               CREATE SCHEMA "=cmd"; CREATE TABLE "=cmd".U&"\001b[2J,\000a" AS SELECT 1; CREATE ROLE someone;
+               SELECT format('dbname=''%s''', replace(replace(datname, '\', '\\'), '''', '\''')) other FROM pg_database WHERE datname ~ 'db' \gset
+               \connect -reuse-previous=on :"other"
+               CREATE TABLE elsewhere AS SELECT 1;"#,
+        )?;
+        let with_psql = |words: &str, arguments: &[&str]| -> Result<_> {
+            let mut command = walstat(words, &[]);
+            command
+                .args(arguments)
+                .env("PATH", bin(major)?)
+                .env("PGHOST", cluster.data())
+                .env("PGUSER", "postgres");
+            Ok(run(command))
+        };
+        let (stats, data) = (
+            format!("stats --by table --top 999 {}", within(&range)),
+            cluster.data().to_str().unwrap(),
+        );
+        let json =
+            with_psql(&stats, &[data, "--format=json", "--dsn", &cluster.conninfo()])?.json();
+        let tables = json["tables"].as_array().unwrap();
+        let named = |name: &str| {
+            tables.iter().find(|table| table["name"] == name).unwrap_or_else(|| panic!("no {name}"))
+        };
+        assert_eq!(
+            ["rows_inserted", "rows_updated", "rows_deleted"]
+                .map(|field| &named("public.moved")[field]),
+            [7, 2, 1]
+        );
+        assert_eq!(
+            tables.iter().filter(|table| table["table"] == "public.moved").count(),
+            3,
+            "index, TOAST and its index"
+        );
+        assert!(named("pg_catalog.pg_authid")["relation"].as_str().unwrap().starts_with("1664/0/"));
+        assert!(named("pg_catalog.pg_class")["records"].as_u64() > Some(0));
+        assert_eq!(named("public.elsewhere")["rows_inserted"], 1);
+        assert!(
+            tables.iter().any(|table| table["name"].is_null() && table["relation"].is_string()),
+            "the file before VACUUM FULL"
+        );
+
+        let file = lab.path().join("names.csv");
+        std::fs::write(&file, with_psql("names", &[])?.ok())?;
+        assert_eq!(walstat!(&stats, data, "--format=json", "--names", file).json(), json);
+        for format in ["--format=table", "--format=csv"] {
+            let text = walstat!(&stats, data, format, "--names", file).ok();
+            assert!(
+                text.contains(r"\u{1b}[2J,\n") && !text.contains('\x1b') && !text.contains(",=cmd"),
+                "{text}"
+            );
+        }
+        for dsn in
+            ["password=open sesame", "postgresql://me:sesame@[bad", "user=stranger password=sesame"]
+        {
+            assert!(
+                !with_psql("names --dsn", &[dsn])?.fails(2, &["psql"]).stderr.contains("sesame")
+            );
+        }
+    }
+    Ok(())
+}
