@@ -16,7 +16,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 use clap::Parser;
-use lab::{Cluster, Crash, Lab, Timings};
+use lab::cluster::Cluster;
+use lab::recovery::Timings;
+use lab::{Crash, Lab};
 use walstat::{Batching, Footprint, Profile, Saving, Savings, Scan, WalSet};
 
 #[derive(Parser)]
@@ -96,7 +98,7 @@ fn print(columns: u32, before: &Side, after: &Side) -> Result<()> {
         Some([before.wal.observed(), before.wal.predicted()].map(of))
     };
     let real = |of: fn(&Side) -> f64| [before, after].map(of);
-    let profile = Profile::published();
+    let profile = Profile::default();
     let metrics = [
         (
             "WAL generated",
@@ -116,8 +118,18 @@ fn print(columns: u32, before: &Side, after: &Side) -> Result<()> {
             predicted(&|wal| profile.seconds(&wal.work())),
             real(|side| side.timings.redo),
         ),
-        ("Standby catch-up", (1.0, "s"), None, real(|side| side.catch_up)),
-        ("Restart to ready", (1.0, "s"), None, real(|side| side.timings.restart)),
+        (
+            "Standby catch-up",
+            (1.0, "s"),
+            predicted(&|wal| profile.estimate(&wal.work()).standby_catch_up_seconds()),
+            real(|side| side.catch_up),
+        ),
+        (
+            "Restart to ready",
+            (1.0, "s"),
+            predicted(&|wal| profile.estimate(&wal.work()).restart_to_ready_seconds()),
+            real(|side| side.timings.restart),
+        ),
         ("Apply time", (1.0, "s"), None, real(|side| side.apply)),
     ];
     println!("| Metric | Predicted from the WAL before | Real | Published |\n|---|---|---|---|");

@@ -27,7 +27,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         {
             println!("  {kind} inserts: {} rows in {} records", inserts.rows(), inserts.records());
         }
-        let seconds = Profile::published().seconds(&stats.work());
+        let seconds = Profile::default().seconds(&stats.work());
         println!("  estimated replay time: {:.1} ms", seconds * 1e3);
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::lab::Cluster;
+use crate::lab::cluster::Cluster;
 use crate::postgres;
 
 const TABLE: &str = "CREATE TABLE t (a bigint, b bigint, c bigint);";

@@ -13,7 +13,7 @@ use crate::types::Rmgr;
 pub(crate) enum Op {
     Other,
     Checkpoint, CheckpointRedo, NextOid, Switch, BackupEnd, ParameterChange, RestorePoint,
-    FpwChange, EndOfRecovery, OverwriteContrecord,
+    FpwChange, EndOfRecovery, OverwriteContrecord, NewPages,
     Commit, Prepare, Abort, Assignment, XactInvalidations,
     FileCreate, FileTruncate,
     DatabaseCopy, DatabaseCreate, DatabaseDrop,
@@ -75,7 +75,7 @@ const ROWS: [&[Row]; Rmgr::BUILT_IN] = {
             (0x80, "FPW_CHANGE", FpwChange, MISC, ALL),
             (0x90, "END_OF_RECOVERY", EndOfRecovery, MISC, ALL),
             (0xA0, "FPI_FOR_HINT", Other, MISC, ALL),
-            (0xB0, "FPI", Other, MISC, ALL),
+            (0xB0, "FPI", NewPages, MISC, ALL),
             (0xD0, "OVERWRITE_CONTRECORD", OverwriteContrecord, MISC, ALL),
             (0xE0, "CHECKPOINT_REDO", CheckpointRedo, MISC, 17..=LATEST),
         ],

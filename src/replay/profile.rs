@@ -1,28 +1,73 @@
 //! What each unit of redo's work costs on one machine.
 
+use std::ops::RangeInclusive;
+
 use super::work::{COSTS, Cost, Work};
 
+/// What a price is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Crash recovery's redo, from "redo starts" to "redo done".
+    Redo,
+    /// What a restart takes besides redo: starting up, and the closing checkpoint.
+    Restart,
+    /// What a hot standby takes besides redo to catch up: streaming, and its bookkeeping.
+    Standby,
+}
+
+impl Phase {
+    /// Every phase. Later releases may add more.
+    pub const ALL: &'static [Self] = &[Self::Redo, Self::Restart, Self::Standby];
+}
+
 /// The price of each [`Cost`] on one machine, and where the prices come from.
+///
+/// The default was made by `walstat calibrate` on a small virtual machine. For times to plan by,
+/// calibrate your own.
+///
+/// ```
+/// use walstat::{Profile, Scan, Stats, WalSet};
+///
+/// let mut stats = Stats::new();
+/// Scan::new().run(&WalSet::open("testdata/single-insert")?, &mut stats)?;
+/// let estimate = Profile::default().estimate(&stats.work());
+/// assert!(estimate.bounds().contains(&estimate.redo_seconds()));
+/// # Ok::<(), walstat::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Profile {
     name: String,
     source: String,
-    nanoseconds: [f64; COSTS],
+    nanoseconds: [[f64; COSTS]; Phase::ALL.len()],
+    bounds: RangeInclusive<f64>,
+}
+
+fn at_least_zero(number: f64) -> f64 {
+    if number.is_finite() { number.max(0.0) } else { 0.0 }
 }
 
 impl Profile {
-    /// The fit to a published benchmark of bulk inserts. It knows nothing of other workloads.
-    pub fn published() -> Self {
-        let mut nanoseconds = [0.0; COSTS];
-        nanoseconds[..=Cost::OtherRecord as usize].fill(195.0);
-        nanoseconds[Cost::Row as usize] = 18.0;
-        nanoseconds[Cost::Byte as usize] = 0.66;
+    /// A profile in which everything is free, to set prices in. `source` says where they are from.
+    pub fn new(name: impl Into<String>, source: impl Into<String>) -> Self {
+        let nanoseconds = [[0.0; COSTS]; Phase::ALL.len()];
+        Self { name: name.into(), source: source.into(), nanoseconds, bounds: 1.0..=1.0 }
+    }
+
+    /// Sets a price, in nanoseconds. One that is negative or not finite is taken as 0.
+    #[must_use]
+    pub fn with_price(mut self, phase: Phase, cost: Cost, nanoseconds: f64) -> Self {
+        self.nanoseconds[phase as usize][cost as usize] = at_least_zero(nanoseconds);
+        self
+    }
+
+    /// Sets what an estimate is multiplied by for its low and its high bound.
+    #[must_use]
+    pub fn with_bounds(self, factors: RangeInclusive<f64>) -> Self {
         Self {
-            name: "published".to_owned(),
-            source: "a three-term fit to four bulk-insert recoveries on an EC2 r7i.8xlarge \
-                     (pgsql-hackers, August 2026)"
-                .to_owned(),
-            nanoseconds,
+            bounds: at_least_zero(*factors.start()).min(1.0)
+                ..=at_least_zero(*factors.end()).max(1.0),
+            ..self
         }
     }
 
@@ -36,11 +81,66 @@ impl Profile {
         &self.source
     }
 
+    /// The price of one unit, in nanoseconds.
+    pub fn price(&self, phase: Phase, cost: Cost) -> f64 {
+        self.nanoseconds[phase as usize][cost as usize]
+    }
+
+    /// What an estimate is multiplied by for its low and its high bound.
+    pub fn bounds(&self) -> RangeInclusive<f64> {
+        self.bounds.clone()
+    }
+
     /// The estimated time of redo, in seconds.
     pub fn seconds(&self, work: &Work) -> f64 {
-        Cost::ALL
-            .iter()
-            .map(|&cost| work[cost] as f64 * self.nanoseconds[cost as usize] / 1e9)
-            .sum()
+        self.phase_seconds(Phase::Redo, work)
+    }
+
+    fn phase_seconds(&self, phase: Phase, work: &Work) -> f64 {
+        Cost::ALL.iter().map(|&cost| work[cost] as f64 * self.price(phase, cost) / 1e9).sum()
+    }
+
+    /// The estimated times of one whole recovery.
+    pub fn estimate(&self, work: &Work) -> Estimate {
+        let mut work = *work;
+        work[Cost::Startup] = 1;
+        let redo = self.seconds(&work);
+        Estimate {
+            redo,
+            bounds: redo * self.bounds.start()..=redo * self.bounds.end(),
+            restart: redo + self.phase_seconds(Phase::Restart, &work),
+            standby: redo + self.phase_seconds(Phase::Standby, &work),
+        }
+    }
+}
+
+/// Estimated times, in seconds. They take data files and WAL to be in the operating system's cache.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Estimate {
+    redo: f64,
+    bounds: RangeInclusive<f64>,
+    restart: f64,
+    standby: f64,
+}
+
+impl Estimate {
+    /// Crash recovery's redo.
+    pub fn redo_seconds(&self) -> f64 {
+        self.redo
+    }
+
+    /// A low and a high bound for the redo.
+    pub fn bounds(&self) -> RangeInclusive<f64> {
+        self.bounds.clone()
+    }
+
+    /// From the server's start until it takes connections, with the closing checkpoint.
+    pub fn restart_to_ready_seconds(&self) -> f64 {
+        self.restart
+    }
+
+    /// Until a hot standby on a fast link has streamed and replayed the WAL.
+    pub fn standby_catch_up_seconds(&self) -> f64 {
+        self.standby
     }
 }

@@ -7,7 +7,7 @@ use crate::format::block::ImageCompression;
 use crate::format::layout::{HAS_IMAGE, WILL_INIT};
 use crate::format::ops::{Class, Op};
 use crate::format::record::Record;
-use crate::rmgr::xact::Xact;
+use crate::rmgr::xact::{Xact, is_elaborate_end};
 
 macro_rules! costs {
     ($($(#[$doc:meta])* $variant:ident $name:literal,)*) => {
@@ -51,7 +51,7 @@ costs! {
     Row "row",
     /// A byte of WAL.
     Byte "byte",
-    /// A page that is initialised, which usually extends its relation.
+    /// A page that is initialised or written in bulk, which usually extends its relation.
     NewPage "new_page",
     /// A full-page image that is restored.
     Image "image",
@@ -69,9 +69,21 @@ costs! {
     Read "read",
     /// A dirty page that is written to make room in shared buffers.
     Write "write",
+    /// A buffer that is checked for pages of dropped relations.
+    BufferScan "buffer_scan",
+    /// A page that the closing checkpoint has to write.
+    DirtyPage "dirty_page",
+    /// A start of the server. An [`Estimate`](crate::Estimate) counts one.
+    Startup "startup",
 }
 
 pub(crate) const COSTS: usize = Cost::ALL.len();
+
+impl Cost {
+    pub(crate) fn counts_records(self) -> bool {
+        self <= Self::OtherRecord
+    }
+}
 
 impl From<Class> for Cost {
     #[inline(always)]
@@ -97,14 +109,19 @@ impl Work {
     #[inline(always)]
     pub(crate) fn has_extras(record: &Record<'_>) -> bool {
         record.layout.block_flags & (HAS_IMAGE | WILL_INIT) != 0
-            || matches!(record.op(), Op::FileCreate | Op::Commit | Op::Abort)
+            || record.op() == Op::FileCreate
+            || is_elaborate_end(record)
     }
 
     pub(crate) fn add_block(&mut self, block: &Block<'_>) {
-        match block.image().filter(|image| image.is_applied()) {
+        let image = block.image().filter(|image| image.is_applied());
+        // After a checkpoint, the first change to a page either starts it or brings its image.
+        self[Cost::DirtyPage] += u64::from(image.is_some() || block.will_init());
+        match image {
             None => self[Cost::NewPage] += u64::from(block.will_init()),
             Some(image) => {
                 self[Cost::Image] += 1;
+                self[Cost::NewPage] += u64::from(block.layout.op == Op::NewPages);
                 match image.compression() {
                     Some(ImageCompression::Pglz) => self[Cost::Pglz] += 1,
                     Some(ImageCompression::Lz4) => self[Cost::Lz4] += 1,
@@ -118,8 +135,7 @@ impl Work {
     /// Counts the files that a record creates or drops.
     pub(crate) fn add_files(&mut self, record: &Record<'_>) {
         self[Cost::Create] += u64::from(record.op() == Op::FileCreate);
-        // A time, flags and a database take 20 bytes, so a shorter record drops nothing.
-        if record.main_data().len() > 20
+        if is_elaborate_end(record)
             && let Ok(Some(Xact::Commit(end) | Xact::Abort(end))) = Xact::parse(record)
         {
             self[Cost::Drop] += end.dropped_relations().count() as u64;

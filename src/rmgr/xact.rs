@@ -59,6 +59,20 @@ impl<'r> Xact<'r> {
     }
 }
 
+/// Whether a commit or an abort has room for more than a time, flags and a database. Most have
+/// not, and so end just their own xid and drop nothing.
+#[inline(always)]
+pub(crate) fn is_elaborate_end(record: &Record<'_>) -> bool {
+    // Below `wal_level = logical` there is no database, and a subtransaction fits in its place.
+    const DATABASE_ONLY: [u8; 4] = [1, 0, 0, 0];
+    matches!(record.op(), Op::Commit | Op::Abort)
+        && match record.main_data().len() {
+            8 => false,
+            20 => record.main_data()[8..12] != DATABASE_ONLY,
+            _ => true,
+        }
+}
+
 /// A commit or an abort.
 #[derive(Clone, Copy, Debug)]
 pub struct Completion<'r> {

@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use lab::Cluster;
+use lab::cluster::Cluster;
 use walstat::Lsn;
 
 const ROWS: u32 = 30_000;

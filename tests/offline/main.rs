@@ -11,5 +11,6 @@ mod damage;
 mod exactness;
 mod fixtures;
 mod parallel;
+mod replay;
 mod tables;
 mod views;

@@ -40,18 +40,12 @@ fn sequential(wal: &WalSet) -> (Trace, Stats, Outcome) {
 fn spoil(copy: &Copy, random: &mut fastrand::Rng) {
     let file = random.usize(1..copy.files.len());
     let at = random.usize(40..SEGMENT);
-    match random.u8(..4) {
-        0 => {
-            drop(copy.edit(file, |bytes| {
-                bytes.iter_mut().skip(at).take(1).for_each(|byte| *byte ^= 0x10)
-            }))
-        }
-        1 => drop(copy.edit(file, |bytes| {
-            bytes.iter_mut().skip(at / PAGE * PAGE).take(PAGE).for_each(|byte| *byte = 0)
-        })),
-        2 => drop(copy.edit(file, |bytes| bytes.truncate(at))),
-        _ => drop(copy.edit(file, Vec::clear)),
-    }
+    copy.edit(file, |bytes| match random.u8(..4) {
+        0 => bytes.iter_mut().skip(at).take(1).for_each(|byte| *byte ^= 0x10),
+        1 => bytes.chunks_mut(PAGE).nth(at / PAGE).unwrap_or_default().fill(0),
+        2 => bytes.truncate(at),
+        _ => bytes.clear(),
+    });
 }
 
 #[test]

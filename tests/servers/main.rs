@@ -8,6 +8,7 @@ mod command;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/bin/walstat/lab/mod.rs"]
 mod lab;
+#[allow(dead_code)]
 #[path = "../support/postgres.rs"]
 mod postgres;
 #[path = "../support/replication.rs"]
@@ -16,6 +17,7 @@ mod replication;
 mod scenarios;
 
 mod names;
+mod recovery;
 mod savings;
 mod waldump;
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde_json::Value;
 use walstat::Lsn;
 
-use crate::lab::Cluster;
+use crate::lab::cluster::Cluster;
 use crate::postgres::{Session, lab};
 use crate::{replication, within};
 

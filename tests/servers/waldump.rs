@@ -6,7 +6,7 @@ use anyhow::Result;
 use walstat::{Lsn, Rmgr};
 
 use crate::command::{rows_of_json, rows_of_waldump};
-use crate::lab::Cluster;
+use crate::lab::cluster::Cluster;
 use crate::postgres::{VERSIONS, lab, waldump};
 use crate::{scenarios, within};
 

@@ -8,7 +8,8 @@ use std::process::{Child, ChildStdin, ChildStdout, Stdio};
 use anyhow::{Context, Result};
 use walstat::Lsn;
 
-use crate::lab::{Cluster, Lab};
+use crate::lab::Lab;
+use crate::lab::cluster::Cluster;
 
 pub const VERSIONS: [u8; 6] = [13, 14, 15, 16, 17, 18];
 
@@ -94,5 +95,32 @@ impl Drop for Session {
     fn drop(&mut self) {
         let _ = self.psql.kill();
         let _ = self.psql.wait();
+    }
+}
+
+impl Lab {
+    /// A new, empty directory that the server can write to.
+    pub fn directory(&self, name: &str) -> Result<PathBuf> {
+        let path = self.path().join(name);
+        std::fs::create_dir(&path)?;
+        self.hand_over(&path)?;
+        Ok(path)
+    }
+}
+
+impl Cluster<'_> {
+    /// Repeats a query until it gives true.
+    pub fn wait_until(&self, query: &str) -> Result<()> {
+        let script = format!(
+            "DO $$ BEGIN WHILE ({query}) IS NOT TRUE LOOP COMMIT; PERFORM pg_sleep(0.01); END LOOP; END $$"
+        );
+        self.sql(&format!("SET statement_timeout = '1h'; {script}")).map(drop)
+    }
+
+    /// Runs a script between two segment switches, and returns the range of its WAL.
+    pub fn capture(&self, script: &str) -> Result<Range<Lsn>> {
+        let start = self.switch_wal()?;
+        self.sql(script)?;
+        Ok(start..self.switch_wal()?)
     }
 }

@@ -5,7 +5,8 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 use walstat::Lsn;
 
-use crate::lab::{Cluster, Lab};
+use crate::lab::Lab;
+use crate::lab::cluster::Cluster;
 use crate::postgres::segments;
 
 const PAGE: u64 = 8192;

@@ -19,12 +19,12 @@ use super::by_relation::ByRelation;
 use super::space::Space;
 use super::tables::Tables;
 use crate::error::Result;
-use crate::format::ops::Op;
+use crate::format::ops::{Class, Op};
 use crate::format::record::Record;
 use crate::read::fold::Fold;
 use crate::rmgr::heap::{Heap, Insert, MultiInsert};
 use crate::rmgr::tuple::Tuple;
-use crate::rmgr::xact::Xact;
+use crate::rmgr::xact::{Xact, is_elaborate_end};
 use crate::types::{Lsn, Xid};
 
 /// Which inserts are taken to be batched.
@@ -128,7 +128,12 @@ impl Savings {
     #[inline(always)]
     fn step(&mut self, record: &Record<'_>, step: Step, is_logical: bool) {
         let parents_are_named = is_logical && record.layout.dialect.streams_logical_changes;
-        self.emit(Event::Step { xid: Xid(record.layout.xid), step, parents_are_named });
+        self.emit(Event::Step {
+            xid: Xid(record.layout.xid),
+            step,
+            parents_are_named,
+            then_commits: false,
+        });
     }
 
     #[inline(always)]
@@ -168,7 +173,7 @@ impl Savings {
             points_into_toast,
         };
         let is_absorbed = match self.events.last_mut() {
-            Some(Event::Step { xid, step: Step::Insert(last), .. }) => {
+            Some(Event::Step { xid, step: Step::Insert(last), then_commits: false, .. }) => {
                 xid.0 == record.layout.xid && last.absorb(&singles)
             }
             _ => false,
@@ -241,6 +246,16 @@ impl Savings {
 
     #[inline]
     fn end(&mut self, record: &Record<'_>) -> Result<()> {
+        if record.op() == Op::Commit && !is_elaborate_end(record) {
+            let xid = Xid(record.layout.xid);
+            match self.events.last_mut() {
+                Some(Event::Step { xid: last, then_commits, .. }) if *last == xid => {
+                    *then_commits = true
+                }
+                _ => self.emit(Event::End { xid, subxids: Box::default(), is_abort: false }),
+            }
+            return Ok(());
+        }
         let (xid, subxids) = match Xact::parse(record)? {
             Some(Xact::Commit(end) | Xact::Abort(end)) => (end.xid(), end.subxids().collect()),
             Some(Xact::Prepare(prepare)) => (prepare.xid(), prepare.subxids().collect()),
@@ -275,7 +290,8 @@ impl Fold for Savings {
                     delete.old_tuple().is_some(),
                 );
             }
-            None => self.end(record)?,
+            None if record.layout.class == Class::Commit => self.end(record)?,
+            None => {}
         }
         if self.as_subscriber {
             self.add_tag(record);

@@ -30,7 +30,7 @@ pub(super) enum Step {
 
 #[derive(Clone, Debug)]
 pub(super) enum Event {
-    Step { xid: Xid, step: Step, parents_are_named: bool },
+    Step { xid: Xid, step: Step, parents_are_named: bool, then_commits: bool },
     Subtransaction { xid: Xid, top: Xid },
     End { xid: Xid, subxids: Box<[Xid]>, is_abort: bool },
 }
@@ -145,9 +145,20 @@ impl Tracker {
     #[inline]
     pub(super) fn handle(&mut self, event: Event) {
         match event {
-            Event::Step { xid, step, parents_are_named } => {
+            // A whole transaction in one row, as is common, needs no following.
+            Event::Step { xid, step: Step::Insert(singles), then_commits: true, .. }
+                if singles.count == 1
+                    && self.current != Some(xid)
+                    && !self.others.contains_key(&xid) =>
+            {
+                self.books.tallies.entry(singles.relation).add_run(1);
+            }
+            Event::Step { xid, step, parents_are_named, then_commits } => {
                 self.turn_to(xid, !parents_are_named);
                 self.current_state.take(step, &mut self.books);
+                if then_commits {
+                    self.end(xid, &[], false);
+                }
             }
             Event::Subtransaction { xid, top } => {
                 // The parent may lie between this and the top, so the usual wait is needed too.

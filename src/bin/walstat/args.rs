@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
-use walstat::{IoMode, Lsn, Profile, Timeline};
+use walstat::{IoMode, Lsn, Timeline};
 
 /// Which WAL to read.
 #[derive(Args, Clone, Debug)]
@@ -71,18 +71,35 @@ fn timeline(text: &str) -> Result<Timeline> {
     Ok(Timeline::new(number))
 }
 
-/// How replay time is estimated.
-#[derive(Args, Clone, Debug)]
-#[command(next_help_heading = "Replay estimate")]
-pub struct Model {
-    /// The profile of replay costs
-    #[arg(long, value_name = "FILE", default_value = "published")]
-    profile: PathBuf,
+/// A number of bytes, spelled as in postgresql.conf, where a kB is 1024 bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Size(pub u64);
+
+impl Size {
+    /// `unit` is what a bare number counts, and `least` the smallest value that the server takes.
+    fn parse(text: &str, unit: u64, least: Self) -> Result<Self> {
+        let bytes = parse_size::Config::new()
+            .with_binary()
+            .with_default_factor(unit)
+            .parse_size(text.trim());
+        let size = Self(bytes.ok().context("expected a size such as 64kB or 16GB")?);
+        ensure!(size >= least, "the smallest size is {least}");
+        Ok(size)
+    }
+
+    /// As `shared_buffers` is given.
+    pub fn in_pages(text: &str) -> Result<Self> {
+        Self::parse(text, 8192, Self(128 << 10))
+    }
 }
 
-impl Model {
-    pub fn profile(&self) -> Result<Profile> {
-        anyhow::ensure!(self.profile == *"published", "the only profile is `published`");
-        Ok(Profile::published())
+impl std::fmt::Display for Size {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let units = [(40, "TB"), (30, "GB"), (20, "MB"), (10, "kB")];
+        let (shift, unit) = units
+            .into_iter()
+            .find(|(shift, _)| self.0.trailing_zeros() >= *shift)
+            .unwrap_or((0, "B"));
+        write!(f, "{}{unit}", self.0 >> shift)
     }
 }

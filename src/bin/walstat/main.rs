@@ -1,8 +1,13 @@
 //! The `walstat` command.
 
 mod args;
+#[cfg(unix)]
+mod calibrate;
 mod commands;
 mod input;
+#[cfg(unix)]
+mod lab;
+mod model;
 mod names;
 mod output;
 

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::json;
-use walstat::{Outcome, Profile, Stats, Totals};
+use walstat::{Estimate, Outcome, Stats, Totals};
 
 use super::{Status, stats};
-use crate::args::{Input, Model, Reading};
+use crate::args::{Input, Reading};
+use crate::model::{Model, ModelOptions};
 use crate::output::Cell::{self, Bytes, Count, Number, Rate, Seconds, Times};
 use crate::output::{Output, Report, Table, coverage_text, ratio, tell};
 
@@ -24,7 +25,7 @@ pub struct Args {
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
-    model: Model,
+    model: ModelOptions,
     #[command(flatten)]
     output: Output,
 }
@@ -32,12 +33,17 @@ pub struct Args {
 pub struct Side {
     pub outcome: Outcome,
     pub stats: Stats,
+    pub model: Model,
 }
 
 impl Side {
-    pub fn read(input: &Input) -> Result<Self> {
-        let mut stats = Stats::new();
-        Ok(Self { outcome: input.scan(&mut stats)?, stats })
+    pub fn read(input: &Input, mut model: Model) -> Result<Self> {
+        let (stats, outcome) = model.watch(Stats::new(), |folds| input.scan(folds))?;
+        Ok(Self { outcome, stats, model })
+    }
+
+    fn estimate(&self) -> Estimate {
+        self.model.estimate(self.stats.work())
     }
 
     fn rows(&self) -> u64 {
@@ -47,23 +53,27 @@ impl Side {
 
 impl Args {
     pub fn run(self) -> Result<Status> {
-        let profile = self.model.profile()?;
-        let before = Side::read(&Input::side(&self.before, &self.reading)?)?;
-        let after = Side::read(&Input::side(&self.after, &self.reading)?)?;
+        let model = self.model.load()?;
+        let before = Side::read(&Input::side(&self.before, &self.reading)?, model.clone())?;
+        let after = Side::read(&Input::side(&self.after, &self.reading)?, model.clone())?;
         let sides = [&before, &after];
         rows_warning(sides).inspect(|warning| tell("warning", warning));
-        let seconds = sides.map(|side| profile.seconds(&side.stats.work()));
-        let gains = gains_table(sides, &profile);
+        let gain = |seconds: fn(&Estimate) -> f64| {
+            seconds(&before.estimate()) / seconds(&after.estimate())
+        };
+        let gains = gains_table(sides);
         let report = Report {
             json: json!({
                 "schema": 1,
                 "complete": sides.iter().all(|side| side.outcome.is_complete()),
-                "before": stats::json(&before.outcome, &before.stats, &profile),
-                "after": stats::json(&after.outcome, &after.stats, &profile),
+                "before": stats::json(&before.outcome, &before.stats, &before.model),
+                "after": stats::json(&after.outcome, &after.stats, &after.model),
                 "gain": {
                     "records": ratio(before.stats.records(), after.stats.records()),
                     "wal_bytes": ratio(before.stats.wal_bytes(), after.stats.wal_bytes()),
-                    "replay_seconds": seconds[0] / seconds[1],
+                    "replay_seconds": gain(Estimate::redo_seconds),
+                    "restart_to_ready_seconds": gain(Estimate::restart_to_ready_seconds),
+                    "standby_catch_up_seconds": gain(Estimate::standby_catch_up_seconds),
                 },
             }),
             csv: Table {
@@ -79,10 +89,11 @@ impl Args {
                 .into(),
                 gains.into(),
                 changes_table(sides).into(),
-                stats::profile_text(&profile).into(),
+                model.note().into(),
             ],
         };
         self.output.print(&report)?;
+        self.output.label_csv(&model.note());
         Ok(Status::from(&before.outcome).max((&after.outcome).into()))
     }
 }
@@ -95,7 +106,7 @@ pub fn rows_warning(sides: [&Side; 2]) -> Option<String> {
     })
 }
 
-pub fn gains_table(sides: [&Side; 2], profile: &Profile) -> Table {
+pub fn gains_table(sides: [&Side; 2]) -> Table {
     let counts = |name, cell: fn(u64) -> Cell, of: fn(&Side) -> u64| {
         let [before, after] = sides.map(of);
         [Cell::text(name), cell(before), cell(after), Times(ratio(before, after))]
@@ -103,7 +114,7 @@ pub fn gains_table(sides: [&Side; 2], profile: &Profile) -> Table {
     let numbers = |name, cell: fn(f64) -> Cell, [before, after]: [f64; 2]| {
         [Cell::text(name), cell(before), cell(after), Times(before / after)]
     };
-    let seconds = sides.map(|side| profile.seconds(&side.stats.work()));
+    let seconds = sides.map(|side| side.estimate().redo_seconds());
     let [slow, fast] = [0, 1].map(|side| sides[side].stats.wal_bytes() as f64 / seconds[side]);
     let rows = [
         counts("WAL generated", Bytes, |side| side.stats.wal_bytes()),
@@ -117,6 +128,16 @@ pub fn gains_table(sides: [&Side; 2], profile: &Profile) -> Table {
         numbers("Replay time (estimated)", Seconds, seconds),
         // Here more is better.
         [Cell::text("Replay rate (estimated)"), Rate(slow), Rate(fast), Times(fast / slow)],
+        numbers(
+            "Restart to ready (estimated)",
+            Seconds,
+            sides.map(|side| side.estimate().restart_to_ready_seconds()),
+        ),
+        numbers(
+            "Standby catch-up (estimated)",
+            Seconds,
+            sides.map(|side| side.estimate().standby_catch_up_seconds()),
+        ),
     ];
     Table::new(["Metric", "Before", "After", "Gain"], rows)
 }

@@ -1,7 +1,10 @@
 //! The commands, one module each.
 
+#[cfg(unix)]
+mod calibrate;
 mod compare;
 mod names;
+mod replay;
 mod savings;
 mod stats;
 mod tables;
@@ -37,6 +40,18 @@ enum Command {
     /// What would batching inserts gain, and on which tables?
     #[command(after_help = "Example:\n  walstat savings $PGDATA --dsn dbname=shop")]
     Savings(savings::Args),
+    /// How long would recovery take, and where would the time go?
+    #[command(
+        after_help = "Example, if the server crashed now:\n  walstat replay $PGDATA --shared-buffers 16GB"
+    )]
+    Replay(replay::Args),
+    /// What does replay cost on this machine?
+    #[cfg(unix)]
+    #[command(
+        after_help = "Examples:\n  walstat calibrate --pg-bin $(pg_config --bindir) --out here.json\n  \
+        walstat calibrate --log postgresql.log /archive --out here.json"
+    )]
+    Calibrate(calibrate::Args),
     /// Writes a server's table names as CSV, for --names
     #[command(after_help = "Example:\n  walstat names --dsn service=prod --out names.csv")]
     Names(names::Args),
@@ -60,6 +75,9 @@ impl Cli {
             Command::Stats(args) => args.run(),
             Command::Compare(args) => args.run(),
             Command::Savings(args) => args.run(),
+            Command::Replay(args) => args.run(),
+            #[cfg(unix)]
+            Command::Calibrate(args) => args.run(),
             Command::Names(args) => args.run(),
         }
     }

@@ -5,10 +5,11 @@ use std::num::NonZeroU32;
 use anyhow::Result;
 use clap::ValueEnum;
 use serde_json::{Value, json};
-use walstat::{Batching, Footprint, Prediction, Profile, Saving, Savings};
+use walstat::{Batching, Footprint, Prediction, Relation, Saving, Savings};
 
-use super::{Status, stats};
-use crate::args::{Input, Model};
+use super::Status;
+use crate::args::Input;
+use crate::model::{Model, ModelOptions};
 use crate::names::{NameSource, Names};
 use crate::output::Cell::{self, Bytes, Count, Seconds, Share, Times};
 use crate::output::{Output, Part, Report, Table, coverage_json, coverage_text, merged, ratio};
@@ -38,7 +39,7 @@ pub struct Args {
     #[command(flatten)]
     names: NameSource,
     #[command(flatten)]
-    model: Model,
+    model: ModelOptions,
     #[command(flatten)]
     output: Output,
 }
@@ -55,7 +56,7 @@ enum Batch {
 
 impl Args {
     pub fn run(self) -> Result<Status> {
-        let (profile, names) = (self.model.profile()?, self.names.load()?);
+        let (mut model, names) = (self.model.load()?, self.names.load()?);
         let (batching, premise) = match self.batch {
             Batch::Runs => (
                 Batching::Runs,
@@ -73,8 +74,8 @@ impl Args {
         let fold = |batching| {
             Savings::new(batching).batch_rows(self.batch_rows).subscriber(self.subscriber)
         };
-        let mut folds = (fold(batching), self.subscriber.then(|| fold(Batching::None)));
-        let outcome = self.input.scan(&mut folds)?;
+        let folds = (fold(batching), self.subscriber.then(|| fold(Batching::None)));
+        let (folds, outcome) = model.watch(folds, |folds| self.input.scan(folds))?;
         let prediction = folds.0.prediction();
         let (total, today) = (
             prediction.total(),
@@ -84,37 +85,32 @@ impl Args {
         let whose = if self.subscriber { "a subscriber's WAL" } else { "the WAL" };
         let mut parts: Vec<Part> = vec![
             format!("{} Predicted: {whose} if {premise}.", coverage_text(&outcome)).into(),
-            totals_table("Observed", total.observed(), total.predicted(), &profile).into(),
+            totals_table("Observed", total.observed(), total.predicted(), &model).into(),
         ];
-        let mut json = merged(coverage_json(&outcome), json(&prediction, &names, &profile));
+        let mut json = merged(coverage_json(&outcome), json(&prediction, &names, &model));
         if let Some(today) = today {
             parts.push(
                 "A subscriber today writes every row as a single insert. Against that:"
                     .to_owned()
                     .into(),
             );
-            parts.push(totals_table("Subscriber today", today, total.predicted(), &profile).into());
-            json["subscriber_today"] = footprint_json(today, &profile);
-            json["subscriber_gain"] = gain_json(today, total.predicted(), &profile);
+            parts.push(totals_table("Subscriber today", today, total.predicted(), &model).into());
+            json["subscriber_today"] = footprint_json(None, today, &model);
+            json["subscriber_gain"] = gain_json(None, today, total.predicted(), &model);
         }
         parts.extend(
-            [tables_table(&prediction, &names, &profile, self.top), runs_table(&total)]
+            [tables_table(&prediction, &names, &model, self.top), runs_table(&total)]
                 .map(Part::from),
         );
-        let notes =
-            limits(&total).into_iter().chain(names.hint()).chain([stats::profile_text(&profile)]);
+        let notes = limits(&total).into_iter().chain(names.hint()).chain([model.note()]);
         parts.extend(notes.map(Part::from));
-        self.output.print(&Report { parts, json, csv: csv(&prediction, &names, &profile) })?;
+        self.output.print(&Report { parts, csv: csv(&json), json })?;
+        self.output.label_csv(&model.note());
         Ok((&outcome).into())
     }
 }
 
-pub fn totals_table(
-    heading: &str,
-    before: Footprint,
-    after: Footprint,
-    profile: &Profile,
-) -> Table {
+pub fn totals_table(heading: &str, before: Footprint, after: Footprint, model: &Model) -> Table {
     let row = |name, cell: fn(u64) -> Cell, of: fn(&Footprint) -> u64| {
         [
             Cell::text(name),
@@ -123,7 +119,7 @@ pub fn totals_table(
             Times(ratio(of(&before), of(&after))),
         ]
     };
-    let [slow, fast] = [before, after].map(|side| profile.seconds(&side.work()));
+    let [slow, fast] = [before, after].map(|side| model.seconds(side.work()));
     let rows = [
         row("WAL bytes", Bytes, Footprint::wal_bytes),
         row("WAL records", Count, Footprint::records),
@@ -134,12 +130,7 @@ pub fn totals_table(
     Table::new(["Metric", heading, "Predicted", "Gain"], rows)
 }
 
-pub fn tables_table(
-    prediction: &Prediction,
-    names: &Names,
-    profile: &Profile,
-    top: usize,
-) -> Table {
+pub fn tables_table(prediction: &Prediction, names: &Names, model: &Model, top: usize) -> Table {
     let rows = prediction.tables().iter().take(top).map(|(relation, saving)| {
         let (before, after) = (saving.observed(), saving.predicted());
         [
@@ -149,7 +140,10 @@ pub fn tables_table(
             Bytes(after.wal_bytes()),
             Times(ratio(before.wal_bytes(), after.wal_bytes())),
             Times(ratio(before.records(), after.records())),
-            Times(profile.seconds(&before.work()) / profile.seconds(&after.work())),
+            Times(
+                model.seconds_of(Some(*relation), before.work())
+                    / model.seconds_of(Some(*relation), after.work()),
+            ),
         ]
     });
     Table::new(
@@ -223,31 +217,36 @@ pub fn limits(total: &Saving) -> Vec<String> {
     limits
 }
 
-fn footprint_json(footprint: Footprint, profile: &Profile) -> Value {
+fn footprint_json(relation: Option<Relation>, footprint: Footprint, model: &Model) -> Value {
     json!({
         "records": footprint.records(),
         "wal_bytes": footprint.wal_bytes(),
         "insert_records": footprint.insert_records(),
         "insert_bytes": footprint.insert_bytes(),
-        "replay_seconds": profile.seconds(&footprint.work()),
+        "replay_seconds": model.seconds_of(relation, footprint.work()),
     })
 }
 
-fn gain_json(before: Footprint, after: Footprint, profile: &Profile) -> Value {
+fn gain_json(
+    relation: Option<Relation>,
+    before: Footprint,
+    after: Footprint,
+    model: &Model,
+) -> Value {
     json!({
         "records": ratio(before.records(), after.records()),
         "wal_bytes": ratio(before.wal_bytes(), after.wal_bytes()),
-        "replay_seconds": profile.seconds(&before.work()) / profile.seconds(&after.work()),
+        "replay_seconds": model.seconds_of(relation, before.work()) / model.seconds_of(relation, after.work()),
     })
 }
 
-fn json(prediction: &Prediction, names: &Names, profile: &Profile) -> Value {
-    let saving_json = |saving: &Saving| {
+fn json(prediction: &Prediction, names: &Names, model: &Model) -> Value {
+    let saving_json = |relation, saving: &Saving| {
         json!({
             "rows": saving.rows(),
-            "observed": footprint_json(saving.observed(), profile),
-            "predicted": footprint_json(saving.predicted(), profile),
-            "gain": gain_json(saving.observed(), saving.predicted(), profile),
+            "observed": footprint_json(relation, saving.observed(), model),
+            "predicted": footprint_json(relation, saving.predicted(), model),
+            "gain": gain_json(relation, saving.observed(), saving.predicted(), model),
         })
     };
     let total = prediction.total();
@@ -255,47 +254,30 @@ fn json(prediction: &Prediction, names: &Names, profile: &Profile) -> Value {
         let longest = Some(*lengths.end()).filter(|&longest| longest != u64::MAX);
         json!({"shortest": lengths.start(), "longest": longest, "runs": runs, "rows": rows})
     });
-    let tables = prediction
-        .tables()
-        .iter()
-        .map(|(relation, saving)| merged(names.json(*relation), saving_json(saving)));
+    let tables = prediction.tables().iter().map(|(relation, saving)| {
+        merged(names.json(*relation), saving_json(Some(*relation), saving))
+    });
     let details = json!({
-        "profile": profile.name(),
         "tables": tables.collect::<Vec<_>>(),
         "run_lengths": runs.collect::<Vec<_>>(),
         "limits": limits(&total),
     });
-    merged(saving_json(&total), details)
+    merged(merged(saving_json(None, &total), model.json()), details)
 }
 
-fn csv(prediction: &Prediction, names: &Names, profile: &Profile) -> Table {
-    let tables = prediction
-        .tables()
-        .iter()
-        .map(|(relation, saving)| (names.cells(Some(*relation)), *saving));
-    let total = ([Cell::text("total"), Cell::Empty], prediction.total());
-    let rows = tables.chain([total]).map(|([relation, name], saving)| {
-        let [(records, bytes, seconds), (new_records, new_bytes, new_seconds)] =
-            [saving.observed(), saving.predicted()].map(|side| {
-                (
-                    Count(side.records()),
-                    Bytes(side.wal_bytes()),
-                    Seconds(profile.seconds(&side.work())),
-                )
-            });
-        [
-            relation,
-            name,
-            Count(saving.rows()),
-            records,
-            new_records,
-            bytes,
-            new_bytes,
-            seconds,
-            new_seconds,
-        ]
-    });
-    let headings = [
+/// A row for each table and one for the total, with each side's figures in columns of their own.
+fn csv(json: &Value) -> Table {
+    let flat = |row: &Value| {
+        let mut flat = row.clone();
+        for side in ["observed", "predicted"] {
+            for field in ["records", "wal_bytes", "replay_seconds"] {
+                flat[format!("{side}_{field}")] = row[side][field].clone();
+            }
+        }
+        flat
+    };
+    let total = json!({"relation": "total", "rows": json["rows"], "observed": json["observed"], "predicted": json["predicted"]});
+    let columns = [
         "relation",
         "name",
         "rows",
@@ -306,5 +288,8 @@ fn csv(prediction: &Prediction, names: &Names, profile: &Profile) -> Table {
         "observed_replay_seconds",
         "predicted_replay_seconds",
     ];
-    Table::new(headings, rows)
+    Table::from_json(
+        columns,
+        &json["tables"].as_array().into_iter().flatten().chain([&total]).map(flat).collect(),
+    )
 }

@@ -3,10 +3,11 @@
 use anyhow::Result;
 use clap::ValueEnum;
 use serde_json::{Value, json};
-use walstat::{Inserts, Outcome, Profile, Stats, Tables, Totals};
+use walstat::{Inserts, Outcome, Stats, Tables, Totals};
 
 use super::{Status, tables};
-use crate::args::{Input, Model};
+use crate::args::Input;
+use crate::model::{Model, ModelOptions};
 use crate::names::NameSource;
 use crate::output::Cell::{self, Bytes, Count, Number, Rate, Seconds, Share};
 use crate::output::{Output, Report, Table, coverage_json, coverage_text, merged, ratio};
@@ -25,7 +26,7 @@ pub struct Args {
     #[command(flatten)]
     names: NameSource,
     #[command(flatten)]
-    model: Model,
+    model: ModelOptions,
     #[command(flatten)]
     output: Output,
 }
@@ -42,10 +43,10 @@ enum By {
 
 impl Args {
     pub fn run(self) -> Result<Status> {
-        let (profile, names) = (self.model.profile()?, self.names.load()?);
-        let mut folds = (Stats::new(), (self.by == By::Table).then(Tables::new));
-        let outcome = self.input.scan(&mut folds)?;
-        let (stats, mut json) = (&folds.0, json(&outcome, &folds.0, &profile));
+        let (mut model, names) = (self.model.load()?, self.names.load()?);
+        let folds = (Stats::new(), (self.by == By::Table).then(Tables::new));
+        let (folds, outcome) = model.watch(folds, |folds| self.input.scan(folds))?;
+        let (stats, mut json) = (&folds.0, json(&outcome, &folds.0, &model));
         let csv = |field| {
             Table::from_json(["name", "records", "record_bytes", "fpi_bytes"], &json[field])
         };
@@ -64,8 +65,8 @@ impl Args {
         }
         parts.extend([
             inserts_table(stats).into(),
-            summary(stats, &profile).into(),
-            profile_text(&profile).into(),
+            summary(stats, &model).into(),
+            model.note().into(),
         ]);
         self.output.print(&Report { parts, json, csv })?;
         Ok((&outcome).into())
@@ -106,8 +107,8 @@ pub fn inserts_table(stats: &Stats) -> Table {
     Table::new(["Heap inserts", "Records", "Rows", "Bytes", "Bytes a row", "Rows a record"], rows)
 }
 
-fn summary(stats: &Stats, profile: &Profile) -> String {
-    let seconds = profile.seconds(&stats.work());
+fn summary(stats: &Stats, model: &Model) -> String {
+    let seconds = model.seconds(stats.work());
     format!(
         "WAL used: {} with page headers and padding. Estimated replay time: {}, at {}.",
         Bytes(stats.wal_bytes()),
@@ -116,15 +117,7 @@ fn summary(stats: &Stats, profile: &Profile) -> String {
     )
 }
 
-pub fn profile_text(profile: &Profile) -> String {
-    format!(
-        "Replay times are estimates from the profile `{}`: {}.",
-        profile.name(),
-        profile.source()
-    )
-}
-
-pub fn json(outcome: &Outcome, stats: &Stats, profile: &Profile) -> Value {
+pub fn json(outcome: &Outcome, stats: &Stats, model: &Model) -> Value {
     let rows = |groups: Vec<(String, Totals)>| -> Vec<Value> {
         let row = |(name, totals): (String, Totals)| {
             json!({
@@ -145,7 +138,7 @@ pub fn json(outcome: &Outcome, stats: &Stats, profile: &Profile) -> Value {
         "types": rows(named(stats.by_type())),
         "rmgrs": rows(named(stats.by_rmgr())),
         "inserts": {"single": inserts(stats.single_inserts()), "multi": inserts(stats.multi_inserts())},
-        "replay": {"seconds": profile.seconds(&stats.work()), "profile": profile.name()},
+        "replay": merged(json!({"seconds": model.seconds(stats.work())}), model.json()),
     });
     merged(coverage_json(outcome), figures)
 }

@@ -155,14 +155,6 @@ impl<'l> Cluster<'l> {
         Ok(self.lab.run(&mut self.psql(), script)?.trim().to_owned())
     }
 
-    /// Repeats a query until it gives true.
-    pub fn wait_until(&self, query: &str) -> Result<()> {
-        let script = format!(
-            "DO $$ BEGIN WHILE ({query}) IS NOT TRUE LOOP COMMIT; PERFORM pg_sleep(0.01); END LOOP; END $$"
-        );
-        self.sql(&format!("SET statement_timeout = '1h'; {script}")).map(drop)
-    }
-
     /// Writes out all WAL, starts a new segment, and returns where that starts.
     pub fn switch_wal(&self) -> Result<Lsn> {
         let lsn = self.sql(
@@ -170,13 +162,6 @@ impl<'l> Cluster<'l> {
         )?;
         let (end, size) = lsn.split_once('|').context("no LSN")?;
         Ok(Lsn::new(end.parse::<u64>()?.next_multiple_of(size.parse()?)))
-    }
-
-    /// Runs a script between two segment switches, and returns the range of its WAL.
-    pub fn capture(&self, script: &str) -> Result<std::ops::Range<Lsn>> {
-        let start = self.switch_wal()?;
-        self.sql(script)?;
-        Ok(start..self.switch_wal()?)
     }
 }
 

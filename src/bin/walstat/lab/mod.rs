@@ -3,11 +3,12 @@
 //! The command, the tests, the benchmark and the fixture generator all include this folder, so it
 //! imports nothing from the rest of the command.
 
-mod cluster;
-mod recovery;
+pub mod cluster;
+pub mod recovery;
 pub mod recovery_log;
 mod scratch;
+mod workload;
 
-pub use cluster::Cluster;
-pub use recovery::{Crash, Timings};
+pub use recovery::Crash;
 pub use scratch::Lab;
+pub use workload::{Measured, Workload, median};

@@ -47,6 +47,7 @@ impl<'l> Crash<'l> {
     ) -> Result<Self> {
         cluster.stop()?;
         let before = cluster.copy(&format!("{name}-0"))?;
+        cluster.configure("wal_keep_size = 1TB")?;
         cluster.start()?;
         let start = cluster.sql("SELECT redo_lsn FROM pg_control_checkpoint()")?.parse()?;
         workload(&cluster)?;

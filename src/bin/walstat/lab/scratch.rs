@@ -1,6 +1,6 @@
 //! A private directory, and the running of PostgreSQL's programs in it.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ use nix::unistd::{Pid, Uid, User};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 /// The longest socket path that every Unix takes, less room for the socket's own name.
-const LONGEST_PATH: usize = 103 - "/subscriber-copy/.s.PGSQL.5432".len();
+const LONGEST_PATH: usize = 103 - "/subscriber/.s.PGSQL.5432".len();
 
 /// A signal only sets this. Every wait checks it and fails, so that destructors clean up.
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
@@ -157,14 +157,6 @@ impl Lab {
             std::thread::sleep(pause);
             pause = (pause + pause / 4).min(Duration::from_millis(20));
         }
-    }
-
-    /// A new, empty directory that the server can write to.
-    pub fn directory(&self, name: &str) -> Result<PathBuf> {
-        let path = self.path().join(name);
-        fs::create_dir(&path)?;
-        self.hand_over(&path)?;
-        Ok(path)
     }
 }
 

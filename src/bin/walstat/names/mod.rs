@@ -126,10 +126,6 @@ impl Names {
         Table::new(COLUMNS, rows)
     }
 
-    pub fn name(&self, relation: Relation) -> Option<&str> {
-        self.entries.get(&relation).map(|entry| entry.name.as_str())
-    }
-
     /// What people see: the name and what it belongs to, or else the numbers.
     pub fn label(&self, relation: impl Into<Option<Relation>>) -> String {
         let Some(relation) = relation.into() else { return "(no relation)".to_owned() };
@@ -154,12 +150,6 @@ impl Names {
             "table": entry.map(|entry| &entry.table),
             "database": entry.map(|entry| &entry.database),
         })
-    }
-
-    /// The `relation` and `name` cells of a CSV row.
-    pub fn cells(&self, relation: Option<Relation>) -> [Cell; 2] {
-        let name = relation.and_then(|relation| self.name(relation));
-        [relation.map_or(Cell::Empty, Cell::text), name.map_or(Cell::Empty, Cell::text)]
     }
 
     /// Advice for a report that shows bare numbers.

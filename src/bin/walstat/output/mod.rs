@@ -60,6 +60,13 @@ pub struct Report {
 }
 
 impl Output {
+    /// CSV has no room for words, so what labels its estimates goes to stderr.
+    pub fn label_csv(self, note: &str) {
+        if self.format == Format::Csv {
+            tell("note", note);
+        }
+    }
+
     pub fn print(self, report: &Report) -> Result<()> {
         let text = match self.format {
             Format::Json => format!("{:#}\n", report.json).into_bytes(),

@@ -1,0 +1,106 @@
+//! Runs workloads, and times their recoveries.
+
+use anyhow::Result;
+
+use super::recovery::{Crash, Timings};
+use super::scratch::Lab;
+
+/// Workloads take turns within a group, so that a slow spell of the machine spoils one trial of
+/// several and not all trials of one. A larger group would take more disk.
+const GROUP: usize = 6;
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub name: String,
+    pub shared_buffers_mib: u64,
+    /// What is there before the last checkpoint.
+    pub setup: String,
+    /// What recovery replays.
+    pub script: String,
+}
+
+impl Workload {
+    /// A workload whose pages all fit in shared buffers.
+    pub fn new(name: &str, setup: impl Into<String>, script: impl Into<String>) -> Self {
+        Self {
+            name: name.to_owned(),
+            shared_buffers_mib: 1024,
+            setup: setup.into(),
+            script: script.into(),
+        }
+    }
+
+    pub fn with_shared_buffers(self, mib: u64) -> Self {
+        Self { shared_buffers_mib: mib, ..self }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Measured<T> {
+    pub workload: Workload,
+    /// What was learned from the crashed cluster's WAL.
+    pub wal: T,
+    pub best: Timings,
+    pub best_catch_up: f64,
+    pub redo_times: Vec<f64>,
+}
+
+impl Lab {
+    /// `step` is called before each workload and each of its trials.
+    pub fn measure<T>(
+        &self,
+        workloads: &[Workload],
+        repeats: u8,
+        mut inspect: impl FnMut(&Workload, &Crash<'_>) -> Result<T>,
+        mut step: impl FnMut(&str),
+    ) -> Result<Vec<Measured<T>>> {
+        let mut template = self.cluster("template", 16, "wal_keep_size = 0\nwal_recycle = off")?;
+        template.stop()?;
+        let mut results = Vec::new();
+        for group in workloads.chunks(GROUP) {
+            let mut trials = Vec::new();
+            for (index, workload) in group.iter().enumerate() {
+                step(&workload.name);
+                let name = format!("w{index}");
+                let mut cluster = template.copy(&name)?;
+                cluster
+                    .configure(&format!("shared_buffers = {}MB", workload.shared_buffers_mib))?;
+                cluster.start()?;
+                cluster.sql(&format!("{}; CHECKPOINT; VACUUM; CHECKPOINT;", workload.setup))?;
+                let crash = Crash::after(&name, cluster, |cluster| {
+                    cluster.sql(&workload.script).map(drop)
+                })?;
+                let (wal, workload) = (inspect(workload, &crash)?, workload.clone());
+                let measured = Measured {
+                    workload,
+                    wal,
+                    best: Timings::WORST,
+                    best_catch_up: f64::INFINITY,
+                    redo_times: Vec::new(),
+                };
+                trials.push((crash, measured));
+            }
+            for round in 0..repeats {
+                for (crash, measured) in &mut trials {
+                    step(&measured.workload.name);
+                    let (timings, recovered) = crash.recover()?;
+                    measured.best = measured.best.best(timings);
+                    measured.redo_times.push(timings.redo);
+                    if round % 2 == 0 {
+                        measured.best_catch_up =
+                            measured.best_catch_up.min(crash.catch_up(&recovered)?);
+                    }
+                }
+            }
+            results.extend(trials.into_iter().map(|(_, measured)| measured));
+        }
+        Ok(results)
+    }
+}
+
+pub fn median(numbers: impl IntoIterator<Item = f64>) -> f64 {
+    let mut numbers: Vec<_> = numbers.into_iter().collect();
+    numbers.sort_by(f64::total_cmp);
+    let middle = |index: usize| numbers.get(index).copied().unwrap_or(f64::NAN);
+    (middle(numbers.len().saturating_sub(1) / 2) + middle(numbers.len() / 2)) / 2.0
+}

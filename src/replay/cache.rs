@@ -1,0 +1,192 @@
+//! Simulates shared buffers during redo.
+//!
+//! Like the server, it evicts by clock sweep with usage counts up to 5. Every page that redo
+//! touches is taken to become dirty, and nothing writes pages in the background.
+
+use foldhash::HashMap;
+
+use super::work::{Cost, Work};
+use crate::error::Result;
+use crate::format::page::PAGE;
+use crate::format::record::Record;
+use crate::read::fold::Fold;
+use crate::rmgr::xact::{Xact, is_elaborate_end};
+use crate::types::{Fork, Relation};
+
+const MOST_USES: u8 = 5;
+/// The least that `shared_buffers` can be.
+const FEWEST_BUFFERS: u64 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Page {
+    relation: Relation,
+    fork: Fork,
+    number: u32,
+}
+
+#[derive(Clone, Debug)]
+enum Event {
+    Use { page: Page, needs_contents: bool, times: u8 },
+    Drop(Box<[Relation]>),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct File {
+    reads: u64,
+    writes: u64,
+    cached: u64,
+    is_dropped: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Buffer {
+    page: Page,
+    file: usize,
+    uses: u8,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Pool {
+    capacity: usize,
+    /// It grows as pages are touched, so a large setting costs nothing by itself.
+    buffers: Vec<Buffer>,
+    by_page: HashMap<Page, usize>,
+    hand: usize,
+    files: Vec<File>,
+    by_relation: HashMap<Relation, usize>,
+    drops: u64,
+}
+
+impl Pool {
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Use { page, needs_contents, times } => match self.by_page.get(&page) {
+                Some(&index) => {
+                    self.buffers[index].uses = (self.buffers[index].uses + times).min(MOST_USES)
+                }
+                None => self.load(page, needs_contents, times),
+            },
+            Event::Drop(relations) => {
+                self.drops += 1;
+                for file in relations.iter().filter_map(|relation| self.by_relation.get(relation)) {
+                    self.files[*file].is_dropped = true;
+                }
+            }
+        }
+    }
+
+    fn load(&mut self, page: Page, needs_contents: bool, uses: u8) {
+        let file = *self.by_relation.entry(page.relation).or_insert_with(|| {
+            self.files.push(File::default());
+            self.files.len() - 1
+        });
+        let stats = &mut self.files[file];
+        (stats.reads, stats.cached, stats.is_dropped) =
+            (stats.reads + u64::from(needs_contents), stats.cached + 1, false);
+        if self.buffers.len() < self.capacity {
+            self.by_page.insert(page, self.buffers.len());
+            return self.buffers.push(Buffer { page, file, uses });
+        }
+        while self.buffers[self.hand].uses > 0 {
+            self.buffers[self.hand].uses -= 1;
+            self.hand = (self.hand + 1) % self.capacity;
+        }
+        let victim = std::mem::replace(&mut self.buffers[self.hand], Buffer { page, file, uses });
+        let stats = &mut self.files[victim.file];
+        (stats.writes, stats.cached) =
+            (stats.writes + u64::from(!stats.is_dropped), stats.cached - 1);
+        self.by_page.remove(&victim.page);
+        self.by_page.insert(page, self.hand);
+        self.hand = (self.hand + 1) % self.capacity;
+    }
+}
+
+/// A [`Fold`] that counts the reads and writes of replay with a given `shared_buffers`.
+///
+/// ```
+/// use walstat::{BufferCache, Cost, Scan, Stats, WalSet};
+///
+/// let mut folds = (Stats::new(), BufferCache::new(128 << 10));
+/// Scan::new().run(&WalSet::open("testdata/single-insert")?, &mut folds)?;
+/// let work = folds.1.apply(folds.0.work());
+/// assert_eq!(work[Cost::Write] + work[Cost::DirtyPage], work[Cost::NewPage]);
+/// # Ok::<(), walstat::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct BufferCache {
+    /// A fork has none, and keeps its events for the original's.
+    pool: Option<Pool>,
+    events: Vec<Event>,
+}
+
+impl BufferCache {
+    /// An empty cache of this many bytes.
+    pub fn new(shared_buffers: u64) -> Self {
+        let capacity =
+            usize::try_from((shared_buffers / PAGE).max(FEWEST_BUFFERS)).unwrap_or(usize::MAX);
+        Self { pool: Some(Pool { capacity, ..Pool::default() }), events: Vec::new() }
+    }
+
+    /// The work of the same records with this cache, given their work if every page stays cached.
+    pub fn apply(&self, mut work: Work) -> Work {
+        let Some(pool) = &self.pool else { return work };
+        work[Cost::BufferScan] = pool.drops.saturating_mul(pool.capacity as u64);
+        with_files(work, &pool.files)
+    }
+
+    /// The same, for the work of one relation.
+    pub fn apply_to(&self, relation: Relation, work: Work) -> Work {
+        let file =
+            self.pool.as_ref().and_then(|pool| Some(pool.files[*pool.by_relation.get(&relation)?]));
+        with_files(work, file.as_slice())
+    }
+
+    #[inline]
+    fn emit(&mut self, event: Event) {
+        match (&mut self.pool, self.events.last_mut(), event) {
+            (Some(pool), _, event) => pool.handle(event),
+            (None, Some(Event::Use { page: last, times, .. }), Event::Use { page, .. })
+                if *last == page =>
+            {
+                *times = (*times + 1).min(MOST_USES);
+            }
+            (None, _, event) => self.events.push(event),
+        }
+    }
+}
+
+fn with_files(mut work: Work, files: &[File]) -> Work {
+    work[Cost::Read] = files.iter().map(|file| file.reads).sum();
+    work[Cost::Write] = files.iter().map(|file| file.writes).sum();
+    work[Cost::DirtyPage] =
+        files.iter().filter(|file| !file.is_dropped).map(|file| file.cached).sum();
+    work
+}
+
+impl Fold for BufferCache {
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        for block in record.blocks() {
+            let page =
+                Page { relation: block.relation(), fork: block.fork(), number: block.number() };
+            let is_replaced =
+                block.will_init() || block.image().is_some_and(|image| image.is_applied());
+            self.emit(Event::Use { page, needs_contents: !is_replaced, times: 1 });
+        }
+        if is_elaborate_end(record)
+            && let Some(Xact::Commit(end) | Xact::Abort(end)) = Xact::parse(record)?
+            && end.dropped_relations().next().is_some()
+        {
+            self.emit(Event::Drop(end.dropped_relations().collect()));
+        }
+        Ok(())
+    }
+
+    fn fork(&self) -> Self {
+        Self { pool: None, events: Vec::new() }
+    }
+
+    fn append(&mut self, later: Self) -> Result<()> {
+        later.events.into_iter().for_each(|event| self.emit(event));
+        Ok(())
+    }
+}

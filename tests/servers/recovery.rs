@@ -1,0 +1,108 @@
+//! `replay` and `calibrate` against real recoveries. Accuracy is for `benches/validate.rs`.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::Result;
+use nix::sys::signal::{Signal, kill};
+use walstat::{Cost, Phase, Profile};
+
+use crate::lab::recovery_log::last_redo;
+use crate::postgres::{VERSIONS, bin, lab};
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn replay_starts_where_recovery_does_and_its_log_calibrates() -> Result<()> {
+    for major in VERSIONS {
+        let lab = lab(major)?;
+        let mut cluster =
+            lab.cluster("crash", 1, "log_line_prefix = '%m [%p] '\nsynchronous_commit = on")?;
+        cluster.sql("CREATE TABLE t AS SELECT generate_series(1, 9999) n; CHECKPOINT; INSERT INTO t SELECT generate_series(1, 600000)")?;
+        cluster.crash();
+        let json = walstat!("replay --format json", cluster.data()).json();
+        cluster.start()?;
+        let redo = last_redo(cluster.log()?.lines())?;
+        assert_eq!(json["start_lsn"], redo.start.to_string(), "{major}");
+
+        let out = lab.path().join("profile.json");
+        walstat!(
+            "calibrate --log",
+            cluster.data().with_extension("log"),
+            cluster.data(),
+            "--out",
+            out
+        )
+        .ok();
+        let scaled = walstat!(
+            &format!("replay --format json -s {} -e {} --profile", redo.start, redo.last),
+            out,
+            cluster.data()
+        )
+        .json();
+        assert!((scaled["seconds"].as_f64().unwrap() / redo.seconds - 1.0).abs() < 0.01, "{major}");
+    }
+    Ok(())
+}
+
+/// The processes whose working directory is, or was, under this one.
+fn processes_in(directory: &Path) -> Vec<std::path::PathBuf> {
+    let processes = std::fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().path());
+    processes
+        .filter(|process| {
+            process.join("cwd").read_link().is_ok_and(|cwd| cwd.starts_with(directory))
+        })
+        .collect()
+}
+
+fn calibrate(major: u8, scratch: &Path, out: &Path) -> Result<Command> {
+    let mut command = crate::command::walstat("calibrate --repeats 1 --scale 0.02", &[]);
+    command.arg("--pg-bin").arg(bin(major)?).arg("--dir").arg(scratch).arg("--out").arg(out);
+    Ok(command)
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn calibration_writes_a_profile_and_leaves_nothing_else() -> Result<()> {
+    for major in [13, 18] {
+        let lab = lab(major)?;
+        let (scratch, out) = (lab.directory("s")?, lab.path().join("profile.json"));
+        assert!(
+            crate::command::run(calibrate(major, &scratch, &out)?).ok().contains("at the median")
+        );
+        let profile = Profile::from_json(&std::fs::read_to_string(out)?)?;
+        assert!(
+            profile.source().contains(lab.version())
+                && profile.price(Phase::Restart, Cost::Startup) > 0.0
+        );
+        assert_eq!((scratch.read_dir()?.count(), processes_in(&scratch)), (0, vec![]));
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn calibration_listens_on_no_port_and_cleans_up_when_stopped() -> Result<()> {
+    let lab = lab(18)?;
+    let (scratch, out) = (lab.directory("s")?, lab.path().join("profile.json"));
+    for (signal, cluster) in [(Signal::SIGINT, "w1"), (Signal::SIGTERM, "w0-r")] {
+        let mut child = calibrate(18, &scratch, &out)?.stderr(Stdio::null()).spawn()?;
+        let status = lab.wait_for(|| {
+            let Some(inner) = scratch.read_dir()?.next() else { return Ok(None) };
+            let status =
+                std::fs::read_to_string(inner?.path().join(cluster).join("postmaster.pid"));
+            Ok(status.ok().filter(|status| status.lines().count() == 8))
+        })?;
+        assert_eq!(status.lines().nth(5), Some(""), "the line of the listen address");
+        kill(nix::unistd::Pid::from_raw(child.id() as i32), signal)?;
+        assert_eq!(child.wait()?.code(), Some(2));
+        assert_eq!(
+            (scratch.read_dir()?.count(), processes_in(&scratch), out.exists()),
+            (0, vec![], false)
+        );
+    }
+    let mut too_large =
+        crate::command::walstat("calibrate --scale 100 --dir /dev/shm --pg-bin", &[]);
+    too_large.arg(bin(18)?).arg("--out").arg(&out);
+    crate::command::run(too_large).fails(2, &["free"]);
+    Ok(())
+}
