@@ -21,7 +21,8 @@ const ROUNDS: usize = 7;
 const USUAL: [Workload; 3] = [Workload::Inserts, Workload::Copy, Workload::Pgbench];
 
 type Part = (&'static str, fn() -> Result<()>);
-const PARTS: &[Part] = &[("scan", scan), ("analyses", analyses), ("memory", memory)];
+const PARTS: &[Part] =
+    &[("scan", scan), ("analyses", analyses), ("archives", archives), ("memory", memory)];
 
 fn main() -> Result<()> {
     let arguments: Vec<String> =
@@ -94,6 +95,41 @@ fn analyses() -> Result<()> {
             println!(
                 "| {} | `{arguments}` | {seconds:.3} s | {of_stats:.1}x | {faster:.1}x |",
                 workload.name()
+            );
+        }
+    }
+    Ok(())
+}
+
+/// A compressed archive, against unpacking it on both cores, to memory, and running pg_waldump.
+fn archives() -> Result<()> {
+    println!(
+        "| WAL | Archive | Unpack and `pg_waldump --stats=record` | `stats`, 2 threads |\n|---|---|--:|--:|"
+    );
+    for workload in [Workload::Inserts, Workload::Pgbench] {
+        for (program, extension) in [("gzip", "gz"), ("zstd", "zst")] {
+            let (wal, scratch) = (workload.wal()?, tempfile::tempdir_in("/dev/shm")?);
+            let archive = wal.with_extension(extension);
+            let shell = |script: &str| -> Result<Command> {
+                let mut shell = Command::new("sh");
+                shell.args(["-ec", script]).envs([("PROGRAM", program), ("EXTENSION", extension)]);
+                shell
+                    .envs([("WAL", &wal), ("ARCHIVE", &archive), ("BIN", &postgres::bin(18)?)])
+                    .env("SCRATCH", scratch.path());
+                Ok(shell)
+            };
+            let pack = r#"[ -d "$ARCHIVE" ] && exit; mkdir "$ARCHIVE"; cd "$WAL"
+                ls | xargs -P2 -I@ sh -c '"$PROGRAM" -c @ > "$ARCHIVE/@.$EXTENSION"'"#;
+            anyhow::ensure!(shell(pack)?.status()?.success(), "{program} failed");
+            let unpack = r#"cd "$SCRATCH"; ls "$WAL" | xargs -P2 -I@ sh -c '"$PROGRAM" -dc "$ARCHIVE/@.$EXTENSION" > @'
+                "$BIN/pg_waldump" --stats=record "$(ls | head -1)" "$(ls | tail -1)""#;
+            let times = medians(3, [shell(unpack)?, walstat("stats", &archive, 2)])?;
+            println!(
+                "| {} | {program} | {:.2} s | {:.2} s, {:.1}x |",
+                workload.name(),
+                times[0],
+                times[1],
+                times[0] / times[1]
             );
         }
     }

@@ -55,6 +55,21 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    pub(crate) fn preceded_by(mut self, earlier: &Self) -> Self {
+        // With no record to carry on from, all was read again.
+        if earlier.last.is_some() {
+            self.records += earlier.records;
+            self.first = earlier.first;
+            self.timelines.splice(..0, earlier.timelines.iter().copied());
+            self.timelines.dedup();
+            // Damage with no record after it was met again.
+            let is_behind =
+                |problem: &&Problem| problem.error.lsn() < earlier.range().map(|range| range.end);
+            self.problems.splice(..0, earlier.problems.iter().filter(is_behind).cloned());
+        }
+        self
+    }
+
     /// Whether there was no damage and no gap. If there was, totals are too low.
     pub fn is_complete(&self) -> bool {
         self.problems.is_empty()

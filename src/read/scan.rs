@@ -41,13 +41,14 @@ const READ_AHEAD_BYTES: u64 = 2 << 30;
 #[derive(Clone, Copy)]
 pub struct Scan<'p> {
     plan: Plan,
+    earlier: Option<&'p Outcome>,
     threads: usize,
     progress: Option<&'p (dyn Fn(Lsn) + Sync)>,
 }
 
 impl Default for Scan<'_> {
     fn default() -> Self {
-        Self { plan: Plan::new(..), threads: 0, progress: None }
+        Self { plan: Plan::new(..), earlier: None, threads: 0, progress: None }
     }
 }
 
@@ -71,9 +72,10 @@ impl<'p> Scan<'p> {
     }
 
     /// Carries on after the last record of an earlier read, as when following a running server.
+    /// The new outcome covers both.
     #[must_use]
-    pub fn after(self, earlier: &Outcome) -> Self {
-        Self { plan: Plan { after: earlier.last, ..self.plan }, ..self }
+    pub fn after(self, earlier: &'p Outcome) -> Self {
+        Self { plan: Plan { after: earlier.last, ..self.plan }, earlier: Some(earlier), ..self }
     }
 
     /// Goes on past damage and gaps to the next readable record, and lists them all.
@@ -132,7 +134,7 @@ impl<'p> Scan<'p> {
             },
         );
         join(&mut walker, fold, &Chunk::past_the_end(), None);
-        walker.outcome()
+        Ok(self.earlier.into_iter().fold(walker.outcome()?, Outcome::preceded_by))
     }
 }
 

@@ -12,5 +12,6 @@ mod exactness;
 mod fixtures;
 mod parallel;
 mod replay;
+mod sources;
 mod tables;
 mod views;

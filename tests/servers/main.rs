@@ -16,6 +16,7 @@ mod replication;
 #[path = "../support/scenarios.rs"]
 mod scenarios;
 
+mod archives;
 mod names;
 mod recovery;
 mod savings;

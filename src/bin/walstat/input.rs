@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use walstat::{Fold, Lsn, OpenOptions, Outcome, Scan, WalSet};
+use walstat::{Fold, Lsn, OpenOptions, Outcome, Problem, Scan, WalSet};
 
 use crate::args::{Input, Reading};
-use crate::output::tell;
+use crate::output::{problem_text, tell};
 
 /// A shorter scan is over before a progress bar could be read.
 const PROGRESS_AFTER: Duration = Duration::from_millis(500);
@@ -67,17 +67,15 @@ impl Reading {
     pub fn scan(&self, wal: &WalSet, fold: &mut impl Fold) -> Result<Outcome> {
         let outcome = self.scan_quietly(wal, fold)?;
         outcome.warnings().iter().for_each(|warning| tell("warning", warning));
-        tell_problems(&outcome);
+        tell_problems(outcome.problems());
         Ok(outcome)
     }
 }
 
-pub fn tell_problems(outcome: &Outcome) {
-    for problem in outcome.problems() {
-        let skipped =
-            problem.skipped().map(|range| format!("; skipped {} to {}", range.start, range.end));
-        tell("error", format_args!("{}{}", problem.error(), skipped.unwrap_or_default()));
-    }
+pub fn tell_problems(problems: &[Problem]) {
+    problems
+        .iter()
+        .for_each(|problem| tell("error", problem_text(problem.error(), problem.skipped())));
 }
 
 impl Input {

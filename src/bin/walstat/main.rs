@@ -4,6 +4,7 @@ mod args;
 #[cfg(unix)]
 mod calibrate;
 mod commands;
+mod follow;
 mod input;
 #[cfg(unix)]
 mod lab;

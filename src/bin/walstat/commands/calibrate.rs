@@ -12,7 +12,7 @@ use crate::calibrate::{from_log, from_scratch};
 use crate::lab::median;
 use crate::model::ModelOptions;
 use crate::output::Cell::{self, Seconds, Share};
-use crate::output::{Output, Report, Table, refuse_to_overwrite_wal, write_file};
+use crate::output::{Output, Report, SCHEMA, Table, refuse_to_overwrite_wal, write_file};
 
 #[derive(clap::Args, Debug)]
 #[group(skip)]
@@ -75,7 +75,7 @@ impl Args {
         });
         let row_json = |(name, measured, predicted): &Row| json!({"name": name, "measured_seconds": measured, "predicted_seconds": predicted});
         let json = json!({
-            "schema": 1,
+            "schema": SCHEMA,
             "complete": true,
             "profile": profile.name(),
             "workloads": workloads.iter().map(row_json).collect::<Vec<_>>(),

@@ -11,7 +11,7 @@ use super::{Status, stats};
 use crate::args::{Input, Reading};
 use crate::model::{Model, ModelOptions};
 use crate::output::Cell::{self, Bytes, Count, Number, Rate, Seconds, Times};
-use crate::output::{Output, Report, Table, coverage_text, ratio, tell};
+use crate::output::{Output, Report, SCHEMA, Table, coverage_text, ratio, tell};
 
 const TYPES_SHOWN: usize = 8;
 
@@ -64,7 +64,7 @@ impl Args {
         let gains = gains_table(sides);
         let report = Report {
             json: json!({
-                "schema": 1,
+                "schema": SCHEMA,
                 "complete": sides.iter().all(|side| side.outcome.is_complete()),
                 "before": stats::json(&before.outcome, &before.stats, &before.model),
                 "after": stats::json(&after.outcome, &after.stats, &after.model),

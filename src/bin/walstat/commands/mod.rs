@@ -8,6 +8,8 @@ mod replay;
 mod savings;
 mod stats;
 mod tables;
+mod ticker;
+mod verify;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -52,6 +54,11 @@ enum Command {
         walstat calibrate --log postgresql.log /archive --out here.json"
     )]
     Calibrate(calibrate::Args),
+    /// Is this WAL whole?
+    #[command(
+        after_help = "Example:\n  walstat verify /var/lib/pgbackrest/archive/main --io direct"
+    )]
+    Verify(verify::Args),
     /// Writes a server's table names as CSV, for --names
     #[command(after_help = "Example:\n  walstat names --dsn service=prod --out names.csv")]
     Names(names::Args),
@@ -78,6 +85,7 @@ impl Cli {
             Command::Replay(args) => args.run(),
             #[cfg(unix)]
             Command::Calibrate(args) => args.run(),
+            Command::Verify(args) => args.run(),
             Command::Names(args) => args.run(),
         }
     }

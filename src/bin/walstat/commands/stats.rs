@@ -5,8 +5,10 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 use walstat::{Inserts, Outcome, Stats, Tables, Totals};
 
+use super::ticker::Ticker;
 use super::{Status, tables};
 use crate::args::Input;
+use crate::follow::follow;
 use crate::model::{Model, ModelOptions};
 use crate::names::NameSource;
 use crate::output::Cell::{self, Bytes, Count, Number, Rate, Seconds, Share};
@@ -21,6 +23,9 @@ pub struct Args {
     /// How many relations --by table shows; JSON and CSV have them all
     #[arg(long, value_name = "N", default_value_t = 30)]
     top: usize,
+    /// Wait for more WAL, printing running totals, until Ctrl-C
+    #[arg(short, long)]
+    follow: bool,
     #[command(flatten)]
     input: Input,
     #[command(flatten)]
@@ -44,8 +49,14 @@ enum By {
 impl Args {
     pub fn run(self) -> Result<Status> {
         let (mut model, names) = (self.model.load()?, self.names.load()?);
+        let mut ticker = Ticker::new(self.output.format);
         let folds = (Stats::new(), (self.by == By::Table).then(Tables::new));
-        let (folds, outcome) = model.watch(folds, |folds| self.input.scan(folds))?;
+        let (folds, outcome) = model.watch(folds, |folds| match self.follow {
+            true => {
+                follow(&self.input, folds, |((stats, _), _), outcome| ticker.tick(stats, outcome))
+            }
+            false => self.input.scan(folds),
+        })?;
         let (stats, mut json) = (&folds.0, json(&outcome, &folds.0, &model));
         let csv = |field| {
             Table::from_json(["name", "records", "record_bytes", "fpi_bytes"], &json[field])

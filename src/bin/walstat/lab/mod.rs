@@ -6,7 +6,7 @@
 pub mod cluster;
 pub mod recovery;
 pub mod recovery_log;
-mod scratch;
+pub mod scratch;
 mod workload;
 
 pub use recovery::Crash;

@@ -116,8 +116,7 @@ impl Lab {
         command.envs(
             std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH"),
         );
-        // In a group of its own, Ctrl-C reaches us alone, and we stop things in order.
-        command.current_dir(self.path()).process_group(0).stdin(Stdio::null());
+        command.current_dir(self.path()).stdin(Stdio::null());
         if let Some(user) = &self.user {
             command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
         }
@@ -165,7 +164,9 @@ pub struct Process(pub Child, Signal);
 
 impl Process {
     pub fn spawn(command: &mut Command, on_drop: Signal) -> Result<Self> {
+        // In a group of its own, Ctrl-C reaches us alone, and we stop things in order.
         let child = command
+            .process_group(0)
             .spawn()
             .with_context(|| command.get_program().to_string_lossy().into_owned())?;
         Ok(Self(child, on_drop))

@@ -1,9 +1,11 @@
 //! What every report says first: which WAL was read, and whether all of it could be.
 
-use serde_json::{Value, json};
-use walstat::{Error, Outcome, Problem};
+use std::ops::Range;
 
-const SCHEMA: u32 = 1;
+use serde_json::{Value, json};
+use walstat::{Error, Lsn, Outcome};
+
+pub const SCHEMA: u32 = 1;
 
 pub fn coverage_text(outcome: &Outcome) -> String {
     let range = outcome
@@ -24,20 +26,19 @@ pub fn coverage_text(outcome: &Outcome) -> String {
     format!("PostgreSQL {} WAL, {range}{timelines}{warning}.", outcome.format().version())
 }
 
-fn error_json(error: &Error) -> Value {
+pub fn problem_text(error: &Error, skipped: Option<Range<Lsn>>) -> String {
+    let skipped = skipped.map(|range| format!("; skipped {} to {}", range.start, range.end));
+    format!("{error}{}", skipped.unwrap_or_default())
+}
+
+pub fn problem_json(error: &Error, skipped: Option<Range<Lsn>>) -> Value {
     json!({
         "kind": error.kind().as_str(),
         "file": error.path().map(|path| path.to_string_lossy()),
         "lsn": error.lsn().map(|lsn| lsn.to_string()),
         "message": error.message(),
+        "skipped": skipped.map(|range| json!({"start_lsn": range.start.to_string(), "end_lsn": range.end.to_string()})),
     })
-}
-
-fn problem_json(problem: &Problem) -> Value {
-    let skipped = problem.skipped().map(
-        |range| json!({"start_lsn": range.start.to_string(), "end_lsn": range.end.to_string()}),
-    );
-    super::merged(error_json(problem.error()), json!({ "skipped": skipped }))
 }
 
 pub fn coverage_json(outcome: &Outcome) -> Value {
@@ -48,7 +49,7 @@ pub fn coverage_json(outcome: &Outcome) -> Value {
         "start_lsn": outcome.range().map(|range| range.start.to_string()),
         "end_lsn": outcome.range().map(|range| range.end.to_string()),
         "timelines": outcome.timelines().iter().map(|timeline| timeline.get()).collect::<Vec<_>>(),
-        "problems": outcome.problems().iter().map(problem_json).collect::<Vec<_>>(),
-        "warnings": outcome.warnings().iter().map(error_json).collect::<Vec<_>>(),
+        "problems": outcome.problems().iter().map(|problem| problem_json(problem.error(), problem.skipped())).collect::<Vec<_>>(),
+        "warnings": outcome.warnings().iter().map(|warning| problem_json(warning, None)).collect::<Vec<_>>(),
     })
 }

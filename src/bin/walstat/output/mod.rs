@@ -11,7 +11,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 pub use cell::{Cell, ratio, visible};
 use clap::{Args, ValueEnum};
-pub use coverage::{coverage_json, coverage_text};
+pub use coverage::{SCHEMA, coverage_json, coverage_text, problem_json, problem_text};
 use serde_json::Value;
 pub use table::Table;
 use walstat::WalSet;

@@ -1,0 +1,52 @@
+//! Keeps reading WAL as it is written, until Ctrl-C.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use walstat::{End, Fold, Outcome};
+
+use crate::args::Input;
+use crate::input::tell_problems;
+
+/// Short, since a busy server keeps a finished segment only until its next checkpoint.
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// Calls `caught_up` each time the end of the WAL is reached. The files are listed afresh each
+/// time, so new, renamed and recycled segments and new timelines need no special care.
+pub fn follow<F: Fold>(
+    input: &Input,
+    fold: &mut F,
+    mut caught_up: impl FnMut(&mut F, &Outcome) -> Result<()>,
+) -> Result<Outcome> {
+    let is_stream = |path: &std::path::PathBuf| {
+        *path == *"-" || path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
+    };
+    ensure!(!input.paths.iter().any(is_stream), "--follow needs files or a directory, not a pipe");
+    let is_stopped = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        // A second Ctrl-C does not wait for a long scan to finish.
+        signal_hook::flag::register_conditional_default(signal, Arc::clone(&is_stopped))?;
+        signal_hook::flag::register(signal, Arc::clone(&is_stopped))?;
+    }
+    let (options, scan) = (input.reading.options().live(true), input.reading.plan()?);
+    let mut so_far: Option<Outcome> = None;
+    loop {
+        // Read once more after the signal, so that the totals have all that was written before it.
+        let is_last = is_stopped.load(Ordering::Relaxed);
+        let outcome = so_far
+            .iter()
+            .fold(scan, |scan, earlier| scan.after(earlier))
+            .run(&options.open(&input.paths)?, fold)?;
+        let told = so_far.map_or(0, |earlier| earlier.problems().len());
+        tell_problems(outcome.problems().get(told..).unwrap_or_default());
+        if is_last || outcome.end() != End::Wal {
+            return Ok(outcome);
+        }
+        caught_up(fold, &outcome)?;
+        so_far = Some(outcome);
+        std::thread::sleep(PAUSE);
+    }
+}
