@@ -18,11 +18,15 @@ mod replay;
 
 mod analysis;
 
+pub use analysis::decoding::Decoding;
+pub use analysis::decoding::summary::{Culprit, Evictions, Simulation, Slot};
 pub use analysis::rows::Rows;
 pub use analysis::savings::prediction::{Footprint, Prediction, Saving};
 pub use analysis::savings::{Batching, Savings};
 pub use analysis::stats::{Inserts, Stats, Totals};
 pub use analysis::tables::{TableStats, Tables};
+pub use analysis::transactions::Transactions;
+pub use analysis::transactions::summary::{Effort, Fate, Transaction, TransactionSummary};
 pub use error::{Error, ErrorKind, Result};
 pub use format::block::{Block, Image, ImageCompression};
 pub use format::page::WalFormat;

@@ -82,7 +82,14 @@ fn scan() -> Result<()> {
 
 /// The other commands, on two threads.
 fn analyses() -> Result<()> {
-    const COMMANDS: [&str; 3] = ["stats", "stats --by=table", "savings"];
+    const COMMANDS: [&str; 6] = [
+        "stats",
+        "stats --by=table",
+        "savings",
+        "replay",
+        "transactions",
+        "decoding --work-mem=64MB",
+    ];
     println!(
         "| WAL | Command | Time | Against `stats` | Faster than `pg_waldump --stats` |\n|---|---|--:|--:|--:|"
     );
@@ -141,7 +148,9 @@ fn memory() -> Result<()> {
     for (workload, arguments) in [
         (Workload::Inserts, "stats"),
         (Workload::TenfoldInserts, "stats"),
-        (Workload::Commits, "stats"),
+        (Workload::Commits, "savings"),
+        (Workload::Commits, "transactions"),
+        (Workload::Commits, "decoding --work-mem=64MB"),
     ] {
         let command = walstat(arguments, &workload.wal()?, 2);
         let megabytes = peak_memory(&command)?;

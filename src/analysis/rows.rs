@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use crate::rmgr::heap::Heap;
 
-/// Numbers of rows inserted, updated and deleted. Catalog rows and TOAST chunks count too.
+/// Numbers of rows inserted, updated and deleted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Rows {
     pub(crate) inserted: u64,

@@ -32,7 +32,7 @@ impl TableStats {
         self.totals
     }
 
-    /// The rows that they change.
+    /// The rows that they change. Catalog rows and TOAST chunks count too.
     pub fn rows(&self) -> Rows {
         self.rows
     }

@@ -1,5 +1,6 @@
 //! Typed views of what records hold, one module a resource manager.
 
 pub mod heap;
+pub(crate) mod misc;
 pub(crate) mod tuple;
 pub mod xact;

@@ -14,4 +14,5 @@ mod parallel;
 mod replay;
 mod sources;
 mod tables;
+mod transactions;
 mod views;

@@ -17,9 +17,11 @@ mod replication;
 mod scenarios;
 
 mod archives;
+mod decoding;
 mod names;
 mod recovery;
 mod savings;
+mod transactions;
 mod waldump;
 
 /// The options that select a range.

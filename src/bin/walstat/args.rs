@@ -87,6 +87,11 @@ impl Size {
         Ok(size)
     }
 
+    /// As `logical_decoding_work_mem` is given.
+    pub fn in_kilobytes(text: &str) -> Result<Self> {
+        Self::parse(text, 1024, Self(walstat::Slot::LEAST_WORK_MEM))
+    }
+
     /// As `shared_buffers` is given.
     pub fn in_pages(text: &str) -> Result<Self> {
         Self::parse(text, 8192, Self(128 << 10))

@@ -3,12 +3,14 @@
 #[cfg(unix)]
 mod calibrate;
 mod compare;
+mod decoding;
 mod names;
 mod replay;
 mod savings;
 mod stats;
 mod tables;
 mod ticker;
+mod transactions;
 mod verify;
 
 use anyhow::Result;
@@ -54,6 +56,14 @@ enum Command {
         walstat calibrate --log postgresql.log /archive --out here.json"
     )]
     Calibrate(calibrate::Args),
+    /// Which transactions are large, and how much was rolled back?
+    #[command(after_help = "Example:\n  walstat transactions $PGDATA --top 5 --dsn dbname=shop")]
+    Transactions(transactions::Args),
+    /// What would logical decoding spill or stream?
+    #[command(
+        after_help = "Example:\n  walstat decoding $PGDATA --work-mem 64MB,1GB --published orders --dsn dbname=shop"
+    )]
+    Decoding(decoding::Args),
     /// Is this WAL whole?
     #[command(
         after_help = "Example:\n  walstat verify /var/lib/pgbackrest/archive/main --io direct"
@@ -85,6 +95,8 @@ impl Cli {
             Command::Replay(args) => args.run(),
             #[cfg(unix)]
             Command::Calibrate(args) => args.run(),
+            Command::Transactions(args) => args.run(),
+            Command::Decoding(args) => args.run(),
             Command::Verify(args) => args.run(),
             Command::Names(args) => args.run(),
         }

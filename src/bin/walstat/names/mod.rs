@@ -3,6 +3,7 @@
 //! A names file is CSV with a header. `relation` and `name` are needed; `kind`, `table` and
 //! `database` are optional, and other columns are ignored.
 
+mod find;
 mod psql;
 
 use std::collections::{BTreeMap, BTreeSet};

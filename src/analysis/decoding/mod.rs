@@ -1,0 +1,212 @@
+//! Simulates the memory of logical decoding.
+
+mod buffer;
+mod change;
+pub(crate) mod summary;
+
+use std::collections::BTreeMap;
+
+use buffer::Buffer;
+use change::{Changes, changes_in};
+use foldhash::HashMap;
+use summary::Slot;
+
+use super::lifecycle::{Running, links};
+use crate::error::Result;
+use crate::format::ops::Op;
+use crate::format::record::Record;
+use crate::read::fold::Fold;
+use crate::rmgr::xact::{Xact, is_elaborate_end};
+use crate::types::{Oid, Xid};
+
+#[derive(Clone, Debug)]
+enum Event {
+    Changes(Changes),
+    Link {
+        xid: Xid,
+        top: Xid,
+    },
+    /// A slot without two-phase decoding passes over PREPARE, so these are all the ends.
+    End {
+        xid: Xid,
+        subxids: Box<[Xid]>,
+        is_commit: bool,
+        database: Option<Oid>,
+    },
+    Running(Running),
+}
+
+#[derive(Clone, Debug)]
+struct Database {
+    change_bytes: u64,
+    /// One for each setting, and a last one with no limit.
+    buffers: Vec<Buffer>,
+}
+
+/// A slot in each database, since which is the busiest is known only at the end.
+#[derive(Clone, Debug)]
+struct Slots {
+    pattern: Database,
+    databases: BTreeMap<Oid, Database>,
+    tops: HashMap<Xid, Xid>,
+}
+
+impl Slots {
+    fn buffers(&mut self, database: Option<Oid>) -> impl Iterator<Item = &mut Buffer> {
+        let range = database.map_or(Oid(0)..=Oid(u32::MAX), |database| database..=database);
+        self.databases.range_mut(range).flat_map(|(_, database)| &mut database.buffers)
+    }
+
+    #[inline]
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Changes(changes) => {
+                let top = self.tops.get(&changes.xid).copied().unwrap_or(changes.xid);
+                if changes.database == Oid(0) {
+                    return self
+                        .buffers(None)
+                        .filter(|buffer| buffer.knows(top))
+                        .for_each(|buffer| buffer.add(top, &changes));
+                }
+                let database =
+                    self.databases.entry(changes.database).or_insert_with(|| self.pattern.clone());
+                database.change_bytes += u64::from(changes.size) * u64::from(changes.count);
+                database.buffers.iter_mut().for_each(|buffer| buffer.add(top, &changes));
+            }
+            Event::Link { xid, top } => drop(self.tops.insert(xid, top)),
+            Event::End { xid, subxids, is_commit: true, database } => {
+                let strays: Vec<_> = subxids
+                    .into_iter()
+                    .filter(|subxid| self.tops.remove(subxid).is_none())
+                    .collect();
+                self.buffers(database).for_each(|buffer| buffer.commit(xid, &strays));
+            }
+            Event::End { xid, subxids, database, .. } => {
+                for xid in subxids.into_iter().chain([xid]) {
+                    let top = self.tops.remove(&xid).unwrap_or(xid);
+                    self.buffers(database).for_each(|buffer| buffer.discard(xid, top));
+                }
+            }
+            Event::Running(running) => {
+                self.buffers(None)
+                    .for_each(|buffer| buffer.discard_all(|top| running.has_lost(top)));
+                self.tops.retain(|_, top| !running.has_lost(*top));
+            }
+        }
+    }
+}
+
+/// A [`Fold`] that predicts what logical decoding would spill to disk or stream.
+///
+/// It needs WAL written at `wal_level = logical`. It keeps to the end a transaction that the server
+/// may drop early, having seen that it has aborted.
+///
+/// ```
+/// use walstat::{Decoding, Scan, WalSet};
+///
+/// let mut decoding = Decoding::new([64 << 10, 64 << 20], false);
+/// Scan::new().run(&WalSet::open("testdata/pg18")?, &mut decoding)?;
+/// let busiest = &decoding.slots()[0];
+/// let spilled: Vec<_> = busiest.simulations().iter().map(|at| at.spills().bytes() > 0).collect();
+/// assert_eq!(spilled, [true, false]);
+/// # Ok::<(), walstat::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Decoding {
+    /// A fork has none, and keeps its events for the original's.
+    slots: Option<Box<Slots>>,
+    events: Vec<Event>,
+    is_logical: bool,
+}
+
+impl Decoding {
+    /// A simulation of each `logical_decoding_work_mem`, in bytes, with or without streaming.
+    /// Version 13 cannot stream.
+    pub fn new(work_mems: impl IntoIterator<Item = u64>, streaming: bool) -> Self {
+        let limits =
+            work_mems.into_iter().map(|limit| limit.max(Slot::LEAST_WORK_MEM)).chain([u64::MAX]);
+        let pattern = Database {
+            change_bytes: 0,
+            buffers: limits.map(|limit| Buffer::new(limit, streaming)).collect(),
+        };
+        let slots = Slots { pattern, databases: BTreeMap::new(), tops: HashMap::default() };
+        Self { slots: Some(Box::new(slots)), events: Vec::new(), is_logical: false }
+    }
+
+    /// Whether any record showed that `wal_level` was `logical`. If none did, there are no slots.
+    pub fn is_logical(&self) -> bool {
+        self.is_logical
+    }
+
+    /// The result for each database that had changes, busiest first.
+    pub fn slots(&self) -> Vec<Slot> {
+        let databases =
+            self.slots.iter().filter(|_| self.is_logical).flat_map(|slots| slots.databases.clone());
+        let slot = |(database, Database { change_bytes, mut buffers })| Slot {
+            database,
+            change_bytes,
+            peak_bytes: buffers.pop().map_or(0, |unlimited| unlimited.peak),
+            simulations: buffers.into_iter().map(Buffer::into_simulation).collect(),
+        };
+        let mut slots: Vec<_> = databases.map(slot).collect();
+        slots.sort_by_key(|slot| std::cmp::Reverse(slot.change_bytes));
+        slots
+    }
+
+    #[inline(always)]
+    fn emit(&mut self, event: Event) {
+        match (&mut self.slots, self.events.last_mut(), event) {
+            (Some(slots), _, event) => slots.handle(event),
+            (None, Some(Event::Changes(last)), Event::Changes(next))
+                if (Changes { count: 1, ..*last }) == next =>
+            {
+                last.count += 1
+            }
+            (None, _, event) => self.events.push(event),
+        }
+    }
+
+    #[inline]
+    fn end(&mut self, record: &Record<'_>) -> Result<()> {
+        if record.op() == Op::Commit
+            && !is_elaborate_end(record)
+            && let Some(Event::Changes(last)) = self.events.last_mut()
+            && last.xid.0 == record.layout.xid
+            && self.is_logical
+        {
+            last.then_commits = true;
+        } else if let Some(Xact::Commit(end) | Xact::Abort(end)) = Xact::parse(record)? {
+            // Below `logical`, a commit names its database only along with invalidations.
+            self.is_logical |=
+                end.database().is_some() && end.invalidations.is_empty() && !end.was_prepared();
+            let (subxids, is_commit) = (end.subxids().collect(), record.op() == Op::Commit);
+            self.emit(Event::End { xid: end.xid(), subxids, is_commit, database: end.database() });
+        }
+        Ok(())
+    }
+}
+
+impl Fold for Decoding {
+    #[inline(always)]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        links(record, |xid, top| self.emit(Event::Link { xid, top }))?;
+        match record.op() {
+            Op::Commit | Op::Abort => self.end(record)?,
+            Op::RunningXacts => self.emit(Event::Running(Running::of(record)?)),
+            _ => {
+                self.is_logical |= changes_in(record, |changes| self.emit(Event::Changes(changes)))?
+            }
+        }
+        Ok(())
+    }
+
+    fn fork(&self) -> Self {
+        Self { slots: None, events: Vec::new(), is_logical: false }
+    }
+
+    fn append(&mut self, later: Self) -> Result<()> {
+        self.is_logical |= later.is_logical;
+        later.events.into_iter().for_each(|event| self.emit(event));
+        Ok(())
+    }
+}

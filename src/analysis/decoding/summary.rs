@@ -1,0 +1,141 @@
+//! The results of [`Decoding`](crate::Decoding).
+
+use crate::types::{Oid, Relation, Xid};
+
+/// Spills or streams, counted as in `pg_stat_replication_slots`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Evictions {
+    pub(super) transactions: u64,
+    pub(super) count: u64,
+    pub(super) bytes: u64,
+}
+
+impl Evictions {
+    /// `spill_txns`, which counts subtransactions too, or `stream_txns`, which does not.
+    pub fn transactions(&self) -> u64 {
+        self.transactions
+    }
+
+    /// `spill_count` or `stream_count`.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// `spill_bytes` or `stream_bytes`.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+}
+
+/// A top-level transaction that did not fit in memory.
+#[derive(Clone, Debug)]
+pub struct Culprit {
+    pub(super) xid: Xid,
+    pub(super) spilled: u64,
+    pub(super) streamed: u64,
+    pub(super) table: Option<Relation>,
+}
+
+impl Culprit {
+    /// Its id.
+    pub fn xid(&self) -> Xid {
+        self.xid
+    }
+
+    /// Its share of `spill_bytes`.
+    pub fn spill_bytes(&self) -> u64 {
+        self.spilled
+    }
+
+    /// Its share of `stream_bytes`.
+    pub fn stream_bytes(&self) -> u64 {
+        self.streamed
+    }
+
+    /// The relation with the most of those bytes.
+    pub fn chief_table(&self) -> Option<Relation> {
+        self.table
+    }
+}
+
+/// What a slot would do at one `logical_decoding_work_mem`.
+#[derive(Clone, Debug, Default)]
+pub struct Simulation {
+    pub(super) work_mem: u64,
+    pub(super) spills: Evictions,
+    pub(super) streams: Evictions,
+    pub(super) culprits: Vec<Culprit>,
+    pub(super) spilled_tables: Vec<(Relation, u64)>,
+    pub(super) streamed_tables: Vec<(Relation, u64)>,
+}
+
+impl Simulation {
+    /// The setting, in bytes.
+    pub fn work_mem(&self) -> u64 {
+        self.work_mem
+    }
+
+    /// What is written to disk.
+    pub fn spills(&self) -> Evictions {
+        self.spills
+    }
+
+    /// What is sent before its commit.
+    pub fn streams(&self) -> Evictions {
+        self.streams
+    }
+
+    /// The 100 transactions with the most bytes spilled and streamed, largest first.
+    pub fn culprits(&self) -> &[Culprit] {
+        &self.culprits
+    }
+
+    /// The bytes of each relation's rows that are spilled, largest first.
+    pub fn spilled_tables(&self) -> &[(Relation, u64)] {
+        &self.spilled_tables
+    }
+
+    /// The bytes of each relation's rows that are streamed, largest first.
+    pub fn streamed_tables(&self) -> &[(Relation, u64)] {
+        &self.streamed_tables
+    }
+}
+
+/// What a replication slot in one database would do.
+#[derive(Clone, Debug)]
+pub struct Slot {
+    pub(super) database: Oid,
+    pub(super) change_bytes: u64,
+    pub(super) peak_bytes: u64,
+    pub(super) simulations: Vec<Simulation>,
+}
+
+impl Slot {
+    /// The least that `logical_decoding_work_mem` can be, in bytes.
+    pub const LEAST_WORK_MEM: u64 = 64 << 10;
+
+    /// The database.
+    pub fn database(&self) -> Oid {
+        self.database
+    }
+
+    /// The size of all its changes, as decoding counts them.
+    pub fn change_bytes(&self) -> u64 {
+        self.change_bytes
+    }
+
+    /// The most memory that changes would take at once, with no limit.
+    pub fn peak_bytes(&self) -> u64 {
+        self.peak_bytes
+    }
+
+    /// The smallest setting, in bytes, at which nothing is spilled or streamed.
+    pub fn sufficient_work_mem(&self) -> u64 {
+        (self.peak_bytes + 1).next_multiple_of(1 << 10).max(Self::LEAST_WORK_MEM)
+    }
+
+    /// The result at each setting, in the order given.
+    pub fn simulations(&self) -> &[Simulation] {
+        &self.simulations
+    }
+}

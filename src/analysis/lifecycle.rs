@@ -1,0 +1,50 @@
+//! Reads from records how transactions begin, join and end.
+
+use crate::error::Result;
+use crate::format::ops::Op;
+use crate::format::record::Record;
+use crate::rmgr::misc::{RunningXacts, view};
+use crate::rmgr::xact::Xact;
+use crate::types::Xid;
+
+/// Gives `link` each subtransaction that the record ties to its top-level transaction, as
+/// `(subtransaction, top)`.
+#[inline(always)]
+pub(crate) fn links(record: &Record<'_>, mut link: impl FnMut(Xid, Xid)) -> Result<()> {
+    if let Some((xid, top)) = record.xid().zip(record.top_xid()) {
+        link(xid, top);
+    }
+    if record.op() == Op::Assignment
+        && let Some(Xact::Assignment(assignment)) = Xact::parse(record)?
+    {
+        assignment.subxids().for_each(|xid| link(xid, assignment.top_xid()));
+    }
+    Ok(())
+}
+
+/// The xids that a `RUNNING_XACTS` record says are running. A crash writes no abort, so this is
+/// the only sign that the transactions it cut off are over.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Running {
+    oldest: Xid,
+    pub(crate) next: Xid,
+}
+
+impl Running {
+    pub(crate) fn of(record: &Record<'_>) -> Result<Self> {
+        view(record, RunningXacts::parse)
+            .map(|running| Self { oldest: running.oldest, next: running.next })
+    }
+
+    /// Whether a top-level transaction that seems open is in fact over.
+    pub(crate) fn has_lost(&self, top: Xid) -> bool {
+        top.precedes(self.oldest)
+    }
+}
+
+/// A fixed order for xids from a hash map, so that results never depend on its seed.
+pub(crate) fn sorted(xids: impl Iterator<Item = Xid>) -> Vec<Xid> {
+    let mut xids: Vec<_> = xids.collect();
+    xids.sort_unstable();
+    xids
+}

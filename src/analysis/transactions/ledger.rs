@@ -1,0 +1,236 @@
+//! Keeps the open transactions, and closes them in WAL order.
+
+use foldhash::HashMap;
+
+use super::summary::{Effort, Fate, Transaction, TransactionSummary};
+use crate::analysis::largest::Largest;
+use crate::analysis::lifecycle::{Running, sorted};
+use crate::analysis::rows::Rows;
+use crate::types::{Lsn, OriginId, Relation, Timestamp, Xid};
+
+/// Consecutive records of one xid, with row changes in at most one table.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Activity {
+    pub(super) xid: Xid,
+    pub(super) span: (Lsn, Lsn),
+    pub(super) records: u32,
+    pub(super) bytes: u64,
+    /// Inserted, updated and deleted.
+    pub(super) rows: [u32; 3],
+    pub(super) table: Relation,
+    pub(super) table_bytes: u64,
+    pub(super) origin: Option<OriginId>,
+    /// The last record is a commit that lists nothing.
+    pub(super) commit: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Ending {
+    pub(super) xid: Xid,
+    pub(super) fate: Fate,
+    pub(super) time: Timestamp,
+    pub(super) subxids: Vec<Xid>,
+    pub(super) dropped: Vec<Relation>,
+    pub(super) was_prepared: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Event {
+    Activity(Activity),
+    Link { xid: Xid, top: Xid },
+    Truncate { xid: Xid, relation: Relation },
+    End(Box<Ending>),
+    Running(Running),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Ledger {
+    /// Subtransactions too: a released one can still be undone with its parent.
+    open: HashMap<Xid, Transaction>,
+    tops: HashMap<Xid, Xid>,
+    /// The last subtransaction that aborted, and its top.
+    last_undone: Option<(Xid, Xid)>,
+    pub(super) newest: Option<Xid>,
+    /// Xids from this one on began in the range. It is moved up before wraparound could fool it.
+    pub(super) first_new: Option<Xid>,
+    largest: Largest<Transaction>,
+    totals: TransactionSummary,
+}
+
+impl Transaction {
+    #[inline]
+    fn add(&mut self, activity: &Activity) {
+        let [inserted, updated, deleted] = activity.rows.map(u64::from);
+        let rows = Rows { inserted, updated, deleted };
+        self.effort += Effort {
+            records: activity.records.into(),
+            bytes: activity.bytes,
+            rows,
+            ..Effort::default()
+        };
+        self.extend_span(activity.span);
+        self.origin = self.origin.or(activity.origin);
+    }
+
+    fn add_table(&mut self, activity: &Activity) {
+        if activity.table_bytes > 0 {
+            self.tables.add(activity.table, activity.table_bytes);
+        }
+    }
+}
+
+impl Ledger {
+    pub(super) fn new(wanted: usize) -> Self {
+        Self {
+            open: HashMap::default(),
+            tops: HashMap::default(),
+            last_undone: None,
+            newest: None,
+            first_new: None,
+            largest: Largest::new(wanted),
+            totals: TransactionSummary::default(),
+        }
+    }
+
+    #[inline]
+    fn begin(&mut self, xid: Xid) -> Transaction {
+        const FAR: u32 = 1 << 30;
+        if self.newest.is_none_or(|newest| newest.precedes(xid)) {
+            self.newest = Some(xid);
+            if let Some(first) =
+                self.first_new.as_mut().filter(|first| first.precedes(Xid(xid.0.wrapping_sub(FAR))))
+            {
+                *first = Xid(xid.0.wrapping_sub(FAR));
+            }
+        }
+        Transaction {
+            xid,
+            may_predate: self.first_new.is_none_or(|first| xid.precedes(first)),
+            ..Transaction::default()
+        }
+    }
+
+    fn entry(&mut self, xid: Xid) -> &mut Transaction {
+        let fresh = self.begin(xid);
+        self.open.entry(xid).or_insert(fresh)
+    }
+
+    fn take(&mut self, xid: Xid) -> Transaction {
+        self.open.remove(&xid).unwrap_or_else(|| self.begin(xid))
+    }
+
+    #[inline]
+    pub(super) fn handle(&mut self, event: Event) {
+        match event {
+            // A whole transaction at once, as is common, needs no place among the open ones.
+            Event::Activity(activity @ Activity { xid, commit: Some(time), .. })
+                if !self.open.contains_key(&xid) =>
+            {
+                let mut transaction =
+                    Transaction { fate: Fate::Committed, time: Some(time), ..self.begin(xid) };
+                transaction.add(&activity);
+                self.close(transaction, |kept| kept.add_table(&activity));
+            }
+            Event::Activity(activity) => {
+                let transaction = self.entry(activity.xid);
+                transaction.add(&activity);
+                transaction.add_table(&activity);
+                if let Some(time) = activity.commit {
+                    let transaction = Transaction {
+                        fate: Fate::Committed,
+                        time: Some(time),
+                        ..self.take(activity.xid)
+                    };
+                    self.close(transaction, |_| {});
+                }
+            }
+            Event::Link { xid, top } if xid != top => {
+                self.entry(top);
+                self.tops.insert(xid, top);
+            }
+            Event::Link { .. } => {}
+            Event::Truncate { xid, relation } => self.entry(xid).dropped.push(relation),
+            Event::End(ending) => self.end(*ending),
+            Event::Running(running) => {
+                self.first_new.get_or_insert(running.next);
+                let top_of = |xid| self.tops.get(&xid).copied().unwrap_or(xid);
+                let lost =
+                    sorted(self.open.keys().copied().filter(|&xid| running.has_lost(top_of(xid))));
+                self.close_all(lost, Some(Fate::Aborted));
+                self.tops.retain(|_, top| !running.has_lost(*top));
+            }
+        }
+    }
+
+    fn end(&mut self, Ending { xid, fate, time, subxids, dropped, was_prepared }: Ending) {
+        let mut transaction = self.take(xid);
+        transaction.may_predate |= was_prepared && transaction.fate != Fate::Prepared;
+        let mut top = self.tops.remove(&xid);
+        // The second phase lists again what the first has folded in.
+        for subxid in
+            subxids.into_iter().filter(|_| transaction.fate != Fate::Prepared).collect::<Vec<_>>()
+        {
+            let link = self.tops.remove(&subxid);
+            top = top.or(link.filter(|&top| top != xid));
+            let sub = self.take(subxid);
+            transaction.absorb(&sub);
+        }
+        // A savepoint that wrote only through an inner one aborts right after that, and is not named.
+        let encloses = |(inner, top): &(Xid, Xid)| {
+            top.precedes(xid) && xid.precedes(*inner) && transaction.effort.records == 1
+        };
+        top = top.or(self.last_undone.take().filter(encloses).map(|(_, top)| top));
+        (transaction.fate, transaction.time) = (fate, Some(time));
+        match fate {
+            Fate::Aborted => transaction.dropped.clear(),
+            _ => transaction.dropped.extend(dropped),
+        }
+        match top {
+            _ if fate == Fate::Prepared => drop(self.open.insert(xid, transaction)),
+            Some(top) if fate == Fate::Aborted => {
+                transaction.effort.undo();
+                self.entry(top).absorb(&transaction);
+                self.last_undone = Some((xid, top));
+            }
+            _ => self.close(transaction, |_| {}),
+        }
+    }
+
+    #[inline]
+    fn close(&mut self, mut transaction: Transaction, complete: impl FnOnce(&mut Transaction)) {
+        if self.first_new.is_none() {
+            self.first_new = self.newest.map(|newest| Xid(newest.0.wrapping_add(1)));
+        }
+        if transaction.fate == Fate::Aborted {
+            transaction.effort.undo();
+        }
+        self.totals.counts[transaction.fate as usize] += 1;
+        self.totals.effort += transaction.effort;
+        self.largest.offer(transaction.effort.bytes, || {
+            complete(&mut transaction);
+            transaction
+        });
+    }
+
+    /// Closes transactions that have no record of their end, subtransactions into their tops.
+    fn close_all(&mut self, xids: Vec<Xid>, fate: Option<Fate>) {
+        for xid in &xids {
+            if let Some((top, sub)) =
+                self.tops.remove(xid).and_then(|top| Some((top, self.open.remove(xid)?)))
+            {
+                self.entry(top).absorb(&sub);
+            }
+        }
+        for transaction in xids.iter().filter_map(|xid| self.open.remove(xid)).collect::<Vec<_>>() {
+            self.close(
+                Transaction { fate: fate.unwrap_or(transaction.fate), ..transaction },
+                |_| {},
+            );
+        }
+    }
+
+    pub(super) fn into_summary(mut self) -> TransactionSummary {
+        self.close_all(sorted(self.open.keys().copied()), None);
+        TransactionSummary { largest: self.largest.into_sorted(), ..self.totals }
+    }
+}
