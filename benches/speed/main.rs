@@ -21,8 +21,13 @@ const ROUNDS: usize = 7;
 const USUAL: [Workload; 3] = [Workload::Inserts, Workload::Copy, Workload::Pgbench];
 
 type Part = (&'static str, fn() -> Result<()>);
-const PARTS: &[Part] =
-    &[("scan", scan), ("analyses", analyses), ("archives", archives), ("memory", memory)];
+const PARTS: &[Part] = &[
+    ("scan", scan),
+    ("analyses", analyses),
+    ("dump", dump),
+    ("archives", archives),
+    ("memory", memory),
+];
 
 fn main() -> Result<()> {
     let arguments: Vec<String> =
@@ -104,6 +109,19 @@ fn analyses() -> Result<()> {
                 workload.name()
             );
         }
+    }
+    Ok(())
+}
+
+fn dump() -> Result<()> {
+    println!("| WAL | `pg_waldump` | `dump`, 1 thread | `dump`, 2 threads |\n|---|--:|--:|--:|");
+    for workload in [Workload::Inserts, Workload::Pgbench] {
+        let wal = workload.wal()?;
+        let times =
+            medians(3, [waldump(&[], &wal)?, walstat("dump", &wal, 1), walstat("dump", &wal, 2)])?;
+        let [one, two] =
+            [1, 2].map(|ours| format!("{:.2} s, {:.1}x", times[ours], times[0] / times[ours]));
+        println!("| {} | {:.2} s | {one} | {two} |", workload.name(), times[0]);
     }
     Ok(())
 }

@@ -4,7 +4,10 @@ use std::hint::black_box;
 
 use walstat::heap::{Heap, Tuple};
 use walstat::xact::Xact;
-use walstat::{Decoder, Fold, Record, Stats, WalFormat};
+use walstat::{
+    Batching, BufferCache, Decoder, Decoding, Fold, Printer, Record, Savings, Stats, Tables,
+    Transactions, WalFormat,
+};
 
 /// Decodes built WAL as each version would, by changing the magic number on every page.
 pub fn exercise(mut bytes: Vec<u8>, version: u8) {
@@ -12,12 +15,25 @@ pub fn exercise(mut bytes: Vec<u8>, version: u8) {
     bytes.iter_mut().step_by(crate::builder::PAGE).for_each(|byte| *byte = magic);
     let Ok((format, start)) = WalFormat::from_segment(&bytes) else { return };
     let (mut decoder, mut input) = (Decoder::new(format, start).unwrap(), &bytes[..]);
-    let mut stats = Stats::new();
+    let (batching, flag) =
+        (if version & 0x40 == 0 { Batching::Runs } else { Batching::None }, version & 0x80 != 0);
+    let totals = (Stats::new(), (Tables::new(), BufferCache::new(0)));
+    let ordered =
+        (Savings::new(batching).subscriber(flag), (Transactions::new(3), Decoding::new([0], flag)));
+    let mut folds = (totals, ordered);
+    // Half of the inputs go through a fork, as in a parallel scan.
+    let mut fork = (version & 0x20 != 0).then(|| folds.fork());
     while let Ok(Some(record)) = decoder.decode(&mut input) {
         view(&record);
-        let _ = stats.record(&record);
+        let _ = fork.as_mut().unwrap_or(&mut folds).record(&record);
+        for printer in [Printer::text_with_block_details(), Printer::json()] {
+            let _ = printer.print(&record, &mut Vec::new());
+        }
     }
-    black_box((stats.by_type(), stats.work()));
+    fork.into_iter().for_each(|fork| folds.append(fork).unwrap());
+    let ((stats, (tables, cache)), (savings, (transactions, decoding))) = folds;
+    black_box((stats.by_type(), cache.apply(stats.work()), tables.largest_first()));
+    black_box((savings.prediction().total().predicted(), transactions.summary(), decoding.slots()));
 }
 
 fn view(record: &Record<'_>) {

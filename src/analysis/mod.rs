@@ -2,6 +2,7 @@
 
 mod by_relation;
 pub(crate) mod decoding;
+pub(crate) mod filter;
 mod largest;
 mod lifecycle;
 pub(crate) mod rows;

@@ -60,6 +60,8 @@ pub(crate) struct Layout {
     /// Where reading goes on: `end` aligned, or the next segment after a switch.
     pub(crate) next: u64,
     pub(crate) prev: u64,
+    /// Of the page last entered, or 0 if none has been.
+    pub(crate) timeline: u32,
     pub(crate) xid: u32,
     pub(crate) top_xid: u32,
     pub(crate) payload_start: u32,
@@ -118,6 +120,7 @@ impl Layout {
             end: 0,
             next: 0,
             prev: 0,
+            timeline: 0,
             xid: 0,
             top_xid: 0,
             payload_start: 0,

@@ -5,9 +5,10 @@ use std::fmt;
 use super::block::Block;
 use super::layout::Layout;
 use super::ops::Op;
+use super::page::WalFormat;
 use super::version::Dialect;
 use crate::error::{Error, ErrorKind};
-use crate::types::{Lsn, OriginId, PgVersion, Rmgr, Xid};
+use crate::types::{Lsn, OriginId, PgVersion, Rmgr, Timeline, Xid};
 
 /// A record that has passed every check, its CRC included.
 ///
@@ -54,6 +55,12 @@ impl<'r> Record<'r> {
     #[inline]
     pub fn origin(&self) -> Option<OriginId> {
         (self.layout.origin != 0).then_some(OriginId(self.layout.origin))
+    }
+
+    /// The timeline in the header of the page where the record ends. The page that holds a fork
+    /// keeps the parent's.
+    pub fn timeline(&self) -> Timeline {
+        Timeline(self.layout.timeline)
     }
 
     /// The major version that wrote the record.
@@ -186,6 +193,17 @@ impl RecordType {
     /// The part after the slash, or `UNKNOWN (x)` for an extension's record.
     pub fn name(&self) -> std::borrow::Cow<'static, str> {
         self.name.map_or_else(|| format!("UNKNOWN ({:x})", self.code).into(), Into::into)
+    }
+}
+
+impl WalFormat {
+    /// The record types that this version's built-in resource managers have.
+    pub fn record_types(&self) -> impl Iterator<Item = RecordType> + use<> {
+        let dialect = self.dialect;
+        let all = Rmgr::built_in().flat_map(move |rmgr| {
+            (0..16).map(move |code| (code << 4, RecordType::new(dialect, rmgr, code << 4)))
+        });
+        all.filter(|(code, kind)| kind.code == *code && kind.name.is_some()).map(|(_, kind)| kind)
     }
 }
 

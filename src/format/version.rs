@@ -26,10 +26,21 @@ pub(crate) struct Dialect {
     /// At `wal_level = logical`, TOAST inserts are flagged, a subtransaction's first record names
     /// its top-level transaction, and decoding can stream.
     pub(crate) streams_logical_changes: bool,
+    /// `nbtxlog.h`: deleted pages have 64-bit xids.
+    pub(crate) btree_has_full_xids: bool,
+    /// Records that can conflict with a standby say whether their relation is a catalog, and
+    /// freeze records share plans between rows.
+    pub(crate) decodes_on_standby: bool,
+    /// `pg_control.h`
+    pub(crate) checkpoints_have_wal_level: bool,
+    /// `heapam_xlog.h`: in-place updates carry cache invalidations.
+    pub(crate) inplace_invalidates: bool,
+    /// `catversion.h`: it is part of the paths in a tablespace.
+    pub(crate) catalog_version: u32,
     ops: OpTable,
 }
 
-const fn dialect(major: u8, magic: u16) -> Dialect {
+const fn dialect(major: u8, magic: u16, catalog_version: u32) -> Dialect {
     Dialect {
         version: PgVersion(major),
         magic,
@@ -44,17 +55,22 @@ const fn dialect(major: u8, magic: u16) -> Dialect {
             _ => 16,
         },
         streams_logical_changes: major >= 14,
+        btree_has_full_xids: major >= 14,
+        decodes_on_standby: major >= 16,
+        checkpoints_have_wal_level: major >= 17,
+        inplace_invalidates: major >= 18,
+        catalog_version,
         ops: ops::table(major),
     }
 }
 
 static DIALECTS: [Dialect; 6] = [
-    dialect(13, 0xD106),
-    dialect(14, 0xD10D),
-    dialect(15, 0xD110),
-    dialect(16, 0xD113),
-    dialect(17, 0xD116),
-    dialect(18, 0xD118),
+    dialect(13, 0xD106, 202007201),
+    dialect(14, 0xD10D, 202107181),
+    dialect(15, 0xD110, 202209061),
+    dialect(16, 0xD113, 202307071),
+    dialect(17, 0xD116, 202406281),
+    dialect(18, 0xD118, 202506291),
 ];
 
 /// Versions that are refused by name.

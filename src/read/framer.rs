@@ -72,7 +72,6 @@ pub(crate) struct Framer {
     page_end: u64,
     state: State,
     prev: Option<u64>,
-    timeline: u32,
     buffer: Vec<u8>,
     /// The checksum of what the buffer holds past the record's header.
     buffer_crc: u32,
@@ -90,7 +89,6 @@ impl Framer {
             page_end: 0,
             state: State::Seeking,
             prev: None,
-            timeline: 0,
             buffer: Vec::new(),
             buffer_crc: 0,
             split_header: Vec::new(),
@@ -106,14 +104,14 @@ impl Framer {
 
     /// Goes to a position where a record starts, or the page header before one.
     pub(crate) fn seek_record(&mut self, lsn: u64) {
-        (self.prev, self.timeline) = (None, 0);
+        (self.prev, self.layout.timeline) = (None, 0);
         self.split_header.clear();
         self.move_between(lsn);
     }
 
     pub(crate) fn resume(&mut self, mark: Mark) {
         self.seek_record(mark.next);
-        (self.prev, self.timeline) = (Some(mark.lsn), mark.timeline);
+        (self.prev, self.layout.timeline) = (Some(mark.lsn), mark.timeline);
     }
 
     fn move_between(&mut self, position: u64) {
@@ -142,7 +140,7 @@ impl Framer {
     /// The mark of the record just framed.
     #[inline(always)]
     pub(crate) fn mark(&self) -> Mark {
-        Mark { lsn: self.layout.lsn, next: self.layout.next, timeline: self.timeline }
+        Mark { lsn: self.layout.lsn, next: self.layout.next, timeline: self.layout.timeline }
     }
 
     #[inline(always)]
@@ -308,7 +306,7 @@ impl Framer {
         let (page, len) = (self.position, self.format.header_len(self.position));
         let checked = match rest.get(..len) {
             Some(bytes) if self.split_header.is_empty() => {
-                self.format.check_page(bytes, page, self.timeline)
+                self.format.check_page(bytes, page, self.layout.timeline)
             }
             _ => {
                 self.split_header.reserve(LONG_HEADER);
@@ -316,14 +314,15 @@ impl Framer {
                 if self.split_header.len() < len {
                     return Ok(Step::Starved);
                 }
-                let checked = self.format.check_page(&self.split_header, page, self.timeline);
+                let checked =
+                    self.format.check_page(&self.split_header, page, self.layout.timeline);
                 self.split_header.clear();
                 checked
             }
         };
         let header = checked.map_err(|fault| Stop { fault, lsn: page })?;
         self.join_page(&header, page + len as u64)?;
-        self.timeline = header.timeline;
+        self.layout.timeline = header.timeline;
         Ok(Step::Moved)
     }
 

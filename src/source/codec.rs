@@ -76,7 +76,7 @@ impl Codec {
         let input = io::BufReader::with_capacity(BUFFER, input);
         Ok(match self {
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
-            Self::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(input)),
+            Self::Lz4 => Box::new(Lz4Frames(lz4_flex::frame::FrameDecoder::new(input))),
             Self::Zstd => Box::new(zstd::Decoder::with_buffer(input)?),
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
             Self::XzOrLzma => {
@@ -118,6 +118,22 @@ impl Codec {
             }
         };
         Error::new(kind, message).in_file(path)
+    }
+}
+
+/// Reads on through frames that follow one another, as the other decoders do by themselves.
+#[cfg(feature = "compression")]
+struct Lz4Frames<R: io::BufRead>(lz4_flex::frame::FrameDecoder<R>);
+
+#[cfg(feature = "compression")]
+impl<R: io::BufRead> Read for Lz4Frames<R> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let count = self.0.read(out)?;
+            if count > 0 || out.is_empty() || self.0.get_mut().fill_buf()?.is_empty() {
+                return Ok(count);
+            }
+        }
     }
 }
 

@@ -137,7 +137,7 @@ fn a_data_directory_is_read_through_its_pg_wal() {
 
 #[test]
 fn a_closed_pipe_is_a_quiet_exit() {
-    for command in ["stats"] {
+    for command in ["stats", "dump", "savings --format json"] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let mut walstat = crate::command::walstat(command, &[fixture("pg18").as_os_str()]);

@@ -5,9 +5,12 @@
 mod command;
 #[path = "../support/builder.rs"]
 mod builder;
+#[path = "../support/listing.rs"]
+mod listing;
 
 mod cli;
 mod damage;
+mod dump;
 mod exactness;
 mod fixtures;
 mod parallel;

@@ -8,6 +8,8 @@ mod command;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/bin/walstat/lab/mod.rs"]
 mod lab;
+#[path = "../support/listing.rs"]
+mod listing;
 #[allow(dead_code)]
 #[path = "../support/postgres.rs"]
 mod postgres;
@@ -17,7 +19,9 @@ mod replication;
 mod scenarios;
 
 mod archives;
+mod browser;
 mod decoding;
+mod dump;
 mod names;
 mod recovery;
 mod savings;

@@ -48,9 +48,19 @@ impl Reading {
                 bar.set_position(reached.get().saturating_sub(start));
             }
         };
-        let outcome = self.plan()?.progress(&show).run(wal, fold);
+        let outcome = self.scan_with(wal, fold, &show);
         bar.finish_and_clear();
-        let outcome = outcome?;
+        outcome
+    }
+
+    /// Scans, and fails if there was nothing to read.
+    pub fn scan_with(
+        &self,
+        wal: &WalSet,
+        fold: &mut impl Fold,
+        progress: &(dyn Fn(Lsn) + Sync),
+    ) -> Result<Outcome> {
+        let outcome = self.plan()?.progress(progress).run(wal, fold)?;
         if outcome.records() == 0 && outcome.is_complete() {
             let to = wal.end_lsn().map(|end| format!(" to {end}")).unwrap_or_default();
             match outcome.warnings().last().filter(|_| self.start.is_none() && self.end.is_none()) {
@@ -65,11 +75,13 @@ impl Reading {
     }
 
     pub fn scan(&self, wal: &WalSet, fold: &mut impl Fold) -> Result<Outcome> {
-        let outcome = self.scan_quietly(wal, fold)?;
-        outcome.warnings().iter().for_each(|warning| tell("warning", warning));
-        tell_problems(outcome.problems());
-        Ok(outcome)
+        self.scan_quietly(wal, fold).inspect(tell_outcome)
     }
+}
+
+pub fn tell_outcome(outcome: &Outcome) {
+    outcome.warnings().iter().for_each(|warning| tell("warning", warning));
+    tell_problems(outcome.problems());
 }
 
 pub fn tell_problems(problems: &[Problem]) {

@@ -8,9 +8,11 @@ mod follow;
 mod input;
 #[cfg(unix)]
 mod lab;
+mod listing;
 mod model;
 mod names;
 mod output;
+mod report;
 
 use std::io::ErrorKind::BrokenPipe;
 use std::process::ExitCode;

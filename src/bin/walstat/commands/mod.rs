@@ -4,8 +4,10 @@
 mod calibrate;
 mod compare;
 mod decoding;
+mod dump;
 mod names;
 mod replay;
+mod report;
 mod savings;
 mod stats;
 mod tables;
@@ -13,8 +15,10 @@ mod ticker;
 mod transactions;
 mod verify;
 
+use std::io::Write;
+
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use walstat::Outcome;
 
 /// Reads PostgreSQL's write-ahead log and says what it costs.
@@ -69,6 +73,21 @@ enum Command {
         after_help = "Example:\n  walstat verify /var/lib/pgbackrest/archive/main --io direct"
     )]
     Verify(verify::Args),
+    /// Which records, one by one? As pg_waldump prints them, or as JSON
+    #[command(
+        after_help = "Example:\n  walstat dump $PGDATA -r heap --table orders --dsn dbname=shop -n 100"
+    )]
+    Dump(dump::Args),
+    /// All of it, in pictures: one HTML file
+    #[command(
+        after_help = "Example:\n  walstat report after/ --baseline before/ --out report.html"
+    )]
+    Report(report::Args),
+    /// Prints shell completions
+    #[command(
+        after_help = "Example:\n  walstat completions bash > ~/.local/share/bash-completion/completions/walstat"
+    )]
+    Completions { shell: clap_complete::Shell },
     /// Writes a server's table names as CSV, for --names
     #[command(after_help = "Example:\n  walstat names --dsn service=prod --out names.csv")]
     Names(names::Args),
@@ -98,6 +117,14 @@ impl Cli {
             Command::Transactions(args) => args.run(),
             Command::Decoding(args) => args.run(),
             Command::Verify(args) => args.run(),
+            Command::Dump(args) => args.run(),
+            Command::Report(args) => args.run(),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "walstat", &mut script);
+                std::io::stdout().write_all(&script)?;
+                Ok(Status::Complete)
+            }
             Command::Names(args) => args.run(),
         }
     }

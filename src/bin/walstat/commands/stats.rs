@@ -64,10 +64,18 @@ impl Args {
         let (table, csv) = match &folds.1 {
             Some(tables) => (tables::table(tables, &names, self.top), tables::csv(tables, &names)),
             None if self.by == By::Rmgr => (
-                totals_table("Resource manager", named(stats.by_rmgr()), stats.totals()),
+                totals_table(
+                    "Resource manager",
+                    named(stats.by_rmgr()),
+                    stats.totals(),
+                    usize::MAX,
+                ),
                 csv("rmgrs"),
             ),
-            None => (totals_table("Type", named(stats.by_type()), stats.totals()), csv("types")),
+            None => (
+                totals_table("Type", named(stats.by_type()), stats.totals(), usize::MAX),
+                csv("types"),
+            ),
         };
         let mut parts = vec![coverage_text(&outcome).into(), table.into()];
         if let Some(tables) = &folds.1 {
@@ -88,7 +96,18 @@ pub fn named(groups: Vec<(impl ToString, Totals)>) -> Vec<(String, Totals)> {
     groups.into_iter().map(|(key, totals)| (key.to_string(), totals)).collect()
 }
 
-pub fn totals_table(heading: &str, groups: Vec<(String, Totals)>, all: Totals) -> Table {
+/// The first `top` groups, then the others as one row, then the total.
+pub fn totals_table(
+    heading: &str,
+    mut groups: Vec<(String, Totals)>,
+    all: Totals,
+    top: usize,
+) -> Table {
+    if groups.len() > top {
+        let (others, mut sum) = (groups.split_off(top), Totals::default());
+        others.iter().for_each(|(_, totals)| sum += *totals);
+        groups.push((format!("({} more)", others.len()), sum));
+    }
     let rows = groups.into_iter().chain([("Total".to_owned(), all)]).map(|(name, totals)| {
         [
             Cell::Text(name),

@@ -133,7 +133,7 @@ fn xid_cell(transaction: &Transaction) -> Cell {
     ))
 }
 
-pub fn utc(time: Timestamp) -> Option<jiff::Timestamp> {
+fn utc(time: Timestamp) -> Option<jiff::Timestamp> {
     jiff::Timestamp::from_microsecond(time.unix_micros()).ok()
 }
 

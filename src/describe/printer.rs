@@ -1,0 +1,61 @@
+//! The public face of descriptions.
+
+use jiff::tz::TimeZone;
+
+use super::json;
+use super::text::Text;
+use crate::error::Result;
+use crate::format::record::Record;
+
+/// Prints records as `pg_waldump` does, or as lines of JSON. It needs the `describe` feature.
+///
+/// Descriptions are in version 18's style, whichever version wrote the WAL. PostgreSQL does not
+/// promise to keep that text, so programs should read the JSON.
+///
+/// ```
+/// let wal = walstat::WalSet::open("testdata/single-insert")?;
+/// let (mut reader, mut line) = (wal.reader(..), Vec::new());
+/// walstat::Printer::text().print(&reader.next_record()?.unwrap(), &mut line)?;
+/// assert!(String::from_utf8_lossy(&line).contains("desc: INSERT+INIT off: 1, flags: 0x00"));
+/// # Ok::<(), walstat::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Printer(Style);
+
+#[derive(Clone, Debug)]
+enum Style {
+    Text { zone: TimeZone, has_block_details: bool },
+    Json,
+}
+
+impl Printer {
+    /// One line a record, with times in the local zone.
+    pub fn text() -> Self {
+        Self(Style::Text { zone: TimeZone::system(), has_block_details: false })
+    }
+
+    /// The same, with a line for each block, as with `pg_waldump -b`.
+    pub fn text_with_block_details() -> Self {
+        Self(Style::Text { zone: TimeZone::system(), has_block_details: true })
+    }
+
+    /// One JSON object a line, with typed fields.
+    pub fn json() -> Self {
+        Self(Style::Json)
+    }
+
+    /// Adds a record's UTF-8 text, with its line end, to `out`.
+    ///
+    /// # Errors
+    /// If the record is too short for its type. Then nothing is added.
+    pub fn print(&self, record: &Record<'_>, out: &mut Vec<u8>) -> Result<()> {
+        let before = out.len();
+        let printed = match &self.0 {
+            Style::Text { zone, has_block_details } => {
+                Text { out, zone }.line(record, *has_block_details)
+            }
+            Style::Json => json::line(record, out),
+        };
+        printed.inspect_err(|_| out.truncate(before))
+    }
+}

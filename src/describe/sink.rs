@@ -1,0 +1,143 @@
+//! What descriptions are written to.
+
+use std::fmt;
+
+use crate::format::parse::{self, le_u16};
+use crate::format::version::Dialect;
+use crate::types::{Fork, Lsn, Oid, Relation, Timestamp, Xid};
+
+#[derive(Clone, Copy)]
+pub(super) enum Value<'a> {
+    Number(u64),
+    /// A number that text gives as `0x0A`.
+    Hex(u8),
+    /// A truth, and its words for false and for true.
+    Bool(bool, [&'static str; 2]),
+    /// Something that is a string in JSON, and needs no escaping in text.
+    Word(&'a dyn fmt::Display),
+    /// A user's text, up to a zero byte, in the database's encoding.
+    Text(&'a [u8]),
+    Bytes(&'a [u8]),
+    Time(Timestamp),
+    /// An xid with its epoch.
+    FullXid(u64),
+    /// A relation that text gives as the path of one of its files.
+    Path(Relation, Fork, &'static Dialect),
+    Relation(Relation),
+    Lsn(Lsn),
+}
+
+macro_rules! values {
+    ($($from:ty => $value:expr),* $(,)?) => {$(
+        impl From<$from> for Value<'_> {
+            fn from(from: $from) -> Self {
+                $value(from)
+            }
+        }
+    )*};
+}
+
+values! {
+    u8 => |n| Value::Number(u64::from(n)),
+    u16 => |n| Value::Number(u64::from(n)),
+    u32 => |n| Value::Number(u64::from(n)),
+    u64 => Value::Number,
+    usize => |n| Value::Number(n as u64),
+    Xid => |xid: Xid| Value::Number(xid.0.into()),
+    Oid => |oid: Oid| Value::Number(oid.0.into()),
+    Lsn => Value::Lsn,
+    Timestamp => Value::Time,
+    Relation => Value::Relation,
+}
+
+pub(super) const TRUE_OR_FALSE: [&str; 2] = ["false", "true"];
+
+pub(super) trait Sink: Sized {
+    /// Words that only text has.
+    fn say(&mut self, words: &str);
+
+    /// A value, under `name` in JSON and after `words` in text. In a list, the name is ignored.
+    fn put<'v>(&mut self, words: &str, name: &'static str, value: impl Into<Value<'v>>);
+
+    /// Starts a list, or else an object, in JSON.
+    fn open(&mut self, name: &'static str, is_list: bool);
+
+    fn close(&mut self);
+
+    /// A list whose items have `between` between them in text.
+    fn list<T>(
+        &mut self,
+        name: &'static str,
+        between: &str,
+        items: impl IntoIterator<Item = T>,
+        mut item: impl FnMut(&mut Self, T),
+    ) {
+        self.open(name, true);
+        for (index, each) in items.into_iter().enumerate() {
+            self.say(if index == 0 { "" } else { between });
+            item(self, each);
+        }
+        self.close();
+    }
+
+    /// A list that text gives as `[1, 2]`.
+    fn array<T>(
+        &mut self,
+        words: &str,
+        name: &'static str,
+        items: impl IntoIterator<Item = T>,
+        item: impl FnMut(&mut Self, T),
+    ) {
+        self.say(words);
+        self.say("[");
+        self.list(name, ", ", items, item);
+        self.say("]");
+    }
+
+    /// An array of line pointers, from their bytes.
+    fn offsets(&mut self, words: &str, name: &'static str, bytes: &[u8]) {
+        self.array(words, name, parse::items(bytes, 2, le_u16), |out, offset| {
+            out.put("", "", offset)
+        });
+    }
+
+    /// An array of the names of the bits that are set, from bit 0 up.
+    fn bits(&mut self, words: &str, name: &'static str, bits: u8, names: &[&'static str]) {
+        let set = names.iter().enumerate().filter(|(bit, _)| bits >> bit & 1 != 0);
+        self.array(words, name, set, |out, (_, name)| out.put("", "", Value::Word(name)));
+    }
+
+    /// A list that text gives with spaces, and leaves out with its words if it is empty.
+    fn spaced<T>(
+        &mut self,
+        words: &str,
+        name: &'static str,
+        items: impl IntoIterator<Item = T>,
+        item: impl FnMut(&mut Self, T),
+    ) {
+        let mut items = items.into_iter().peekable();
+        self.say(if items.peek().is_some() { words } else { "" });
+        self.list(name, " ", items, item);
+    }
+
+    fn xids(&mut self, words: &str, name: &'static str, xids: impl IntoIterator<Item = Xid>) {
+        self.spaced(words, name, xids, |out, xid| out.put("", "", xid));
+    }
+
+    fn object(&mut self, name: &'static str, members: impl FnOnce(&mut Self)) {
+        self.open(name, false);
+        members(self);
+        self.close();
+    }
+
+    /// Whether a standby's logical slots care about the conflict, in the versions that log it.
+    fn is_catalog(&mut self, flag: Option<u8>) {
+        flag.into_iter().for_each(|flag| {
+            self.put(", isCatalogRel: ", "is_catalog_rel", Value::Bool(flag != 0, ["F", "T"]))
+        });
+    }
+}
+
+pub(super) fn until_zero(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
+}

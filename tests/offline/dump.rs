@@ -1,0 +1,170 @@
+//! `dump` against the pg_waldump output that is stored with the fixtures, and `report`.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::fixtures::{Copy, VERSIONS, fixture, text};
+use crate::listing::assert_same_lines;
+
+fn objects(name: &str, options: &str) -> Vec<Value> {
+    let lines = walstat!(&format!("dump --format json {options}"), fixture(name)).ok();
+    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[test]
+fn lines_are_pg_waldumps() {
+    for (name, major) in VERSIONS.into_iter().zip(13..) {
+        assert_same_lines(
+            &walstat!("dump", fixture(name)).ok(),
+            &text(&format!("{name}.records.txt.zst")),
+            major,
+        );
+        assert_same_lines(
+            &walstat!("dump -b --threads 3", fixture(name)).ok(),
+            &text(&format!("{name}.blocks.txt.zst")),
+            major,
+        );
+    }
+    assert_same_lines(&walstat!("dump", fixture("edges")).ok(), &text("edges.records.txt.zst"), 18);
+}
+
+/// The older descriptions differ in words and order, but each number in them must be among ours.
+#[test]
+fn older_versions_decode_to_the_values_that_their_pg_waldump_prints() {
+    let numbers = |line: &str| {
+        let description = line.split_once("desc: ").unwrap().1.split(", blkref").next().unwrap();
+        let mut counts = BTreeMap::<String, usize>::new();
+        for word in description
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .filter(|word| word.starts_with(|c: char| c.is_ascii_digit()))
+        {
+            *counts.entry(word.to_owned()).or_default() += 1;
+        }
+        counts
+    };
+    for name in &VERSIONS[..5] {
+        let (ours, theirs, mut checked) =
+            (walstat!("dump", fixture(name)).ok(), text(&format!("{name}.records.txt.zst")), 0);
+        for (ours, theirs) in
+            ours.lines().zip(theirs.lines()).filter(|(ours, _)| !numbers(ours).is_empty())
+        {
+            // Version 13's cleanup record has a row count that later versions dropped, and with an
+            // image in place of the data, version 18's style gives no counts.
+            let has_no_counts = ours.contains("snapshotConflictHorizon")
+                && ours.ends_with("FPW")
+                && ours.contains("Heap2");
+            if ours.contains("META_CLEANUP oldest") || has_no_counts {
+                continue;
+            }
+            let known = numbers(ours);
+            assert!(
+                numbers(theirs).iter().all(|(number, count)| known.get(number) >= Some(count)),
+                "{name}:\n{ours:.600}\n{theirs:.600}"
+            );
+            checked += 1;
+        }
+        assert!(checked > 9000, "{name}: {checked}");
+    }
+}
+
+#[test]
+fn json_has_typed_fields_on_every_version() {
+    for name in VERSIONS {
+        let fields = |options: &str| {
+            objects(name, options)
+                .into_iter()
+                .map(|mut object| object["fields"].take())
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(
+            fields("--type MESSAGE -n 1"),
+            [
+                json!({"transactional": true, "prefix": "in", "payload_bytes": 13, "payload_hex": "61207472616e73616374696f6e"})
+            ]
+        );
+        assert_eq!(
+            fields("--type ReplicationOrigin/SET"),
+            [json!({"origin": 1, "origin_lsn": "1/2A", "force": true})]
+        );
+        assert_eq!(
+            fields("--type heap/truncate")[0]["options"],
+            json!(["CASCADE", "RESTART_SEQS"])
+        );
+        assert_eq!(fields("--type PARAMETER_CHANGE")[0]["max_connections"], 50);
+        assert!(
+            fields("--type COMMIT")
+                .iter()
+                .any(|commit| commit["origin_time"] == "2026-01-02T03:04:05.060000Z")
+        );
+        let frozen: u64 = fields("-r heap2")
+            .iter()
+            .flat_map(|fields| fields["plans"].as_array())
+            .flatten()
+            .map(|plan| plan["rows"].as_u64().unwrap())
+            .sum();
+        assert!(frozen > 1000, "{name}: {frozen}");
+    }
+}
+
+#[test]
+fn the_limit_and_the_new_filters_pick_the_right_records() {
+    let all = walstat!("dump", fixture("single-insert")).ok();
+    for limit in [0, 1, 13_068, 13_069, 20_000, 99_999] {
+        let expected: String = all.split_inclusive('\n').take(limit).collect();
+        assert!(
+            walstat!("dump -n", limit.to_string(), fixture("single-insert")).ok() == expected,
+            "{limit}"
+        );
+    }
+    let copy = Copy::of("single-insert");
+    assert_eq!(walstat!("dump -p", copy.path(), copy.name(0), copy.name(2)).ok(), all);
+    assert_eq!(
+        walstat!("dump -p", copy.path(), copy.name(1)).ok(),
+        walstat!("dump", copy.files[1]).ok()
+    );
+
+    let relation =
+        objects("single-insert", "-n 1")[0]["blocks"][0]["relation"].as_str().unwrap().to_owned();
+    let names = Copy::holding([(
+        "names".to_owned(),
+        format!("relation,name\n{relation},public.single").into(),
+    )]);
+    let picked = walstat!(
+        "dump --table single --type INSERT+INIT --names",
+        names.files[0],
+        fixture("single-insert")
+    )
+    .ok();
+    assert_eq!(picked.lines().count(), 192);
+    walstat!("dump --type INSRT", fixture("pg18")).fails(2, &["no record type"]);
+    walstat!("dump -B 1", fixture("pg18")).fails(2, &["--relation"]);
+    walstat!("dump --save-fullpage", copy.path(), fixture("pg18")).fails(2, &["not empty"]);
+}
+
+#[test]
+fn the_report_has_every_section_and_marks_damage() {
+    let copy = Copy::of("single-insert");
+    let out = copy.path().join("report.html");
+    walstat!("report --out", out, "--baseline", copy.path(), fixture("multi-insert")).ok();
+    let html = std::fs::read_to_string(&out).unwrap();
+    assert!(html.contains("<h1>WAL went from 2.41 MB to 1.00 MB") && !html.contains("Incomplete"));
+    assert_eq!((html.matches("<h2>").count(), html.matches("<svg").count()), (7, 2));
+
+    copy.edit(1, |bytes| bytes[9999] ^= 1);
+    walstat!("report --out", out, copy.path()).fails(1, &[]);
+    assert!(std::fs::read_to_string(&out).unwrap().contains("Incomplete"));
+}
+
+#[test]
+fn each_command_has_an_example_and_completions() {
+    let completions = walstat!("completions bash").ok();
+    let commands = "stats compare savings replay calibrate transactions decoding verify dump report names completions";
+    for command in commands.split(' ') {
+        assert!(
+            walstat!(command, "--help").ok().contains(&format!("\n  walstat {command} ")),
+            "{command}"
+        );
+        assert!(completions.contains(command));
+    }
+}
