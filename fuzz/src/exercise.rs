@@ -50,7 +50,7 @@ fn view(record: &Record<'_>) {
     match Heap::parse(record) {
         Ok(Some(Heap::Insert(insert))) => insert.tuple().into_iter().for_each(read),
         Ok(Some(Heap::MultiInsert(insert))) => {
-            assert_eq!(insert.offsets().count(), insert.rows().into());
+            assert_eq!(insert.offsets().count(), usize::from(insert.rows()));
             insert.tuples().flatten().for_each(read);
         }
         Ok(Some(Heap::Update(update))) => {

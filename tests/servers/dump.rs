@@ -28,7 +28,7 @@ fn lines_filters_and_saved_pages_are_pg_waldumps() -> Result<()> {
         // What takes two sessions, or a compression method that not every build has.
         let mut other = Session::open(&cluster)?;
         other.run("CREATE TABLE late AS SELECT generate_series(1, 999) n; BEGIN; SAVEPOINT s; UPDATE late SET n = 0 WHERE n = 1;")?;
-        cluster.sql("SELECT FROM late WHERE n = 1 FOR KEY SHARE; CHECKPOINT; CREATE PUBLICATION p FOR TABLE late;")?;
+        cluster.sql("SELECT FROM late WHERE n = 1 FOR KEY SHARE; CHECKPOINT; CREATE PUBLICATION p FOR TABLE late WITH (publish = insert);")?;
         other.run("COMMIT;")?;
         for method in ["lz4", "zstd"].into_iter().filter(|_| major >= 17) {
             cluster.sql(&format!(

@@ -16,7 +16,7 @@ use crate::output::{
 };
 use crate::report::{Page, Progress, Section};
 
-const TOP: usize = 15;
+const TOP: usize = 10;
 
 #[derive(clap::Args, Debug)]
 #[group(skip)]
