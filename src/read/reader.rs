@@ -3,7 +3,8 @@
 use std::ops::RangeBounds;
 
 use super::outcome::Outcome;
-use super::walker::{Plan, Walker};
+use super::plan::Plan;
+use super::walker::Walker;
 use crate::error::Result;
 use crate::format::record::Record;
 use crate::source::chunk::{Chunk, Jobs};

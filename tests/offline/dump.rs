@@ -126,6 +126,12 @@ fn the_limit_and_the_new_filters_pick_the_right_records() {
 
     let relation =
         objects("single-insert", "-n 1")[0]["blocks"][0]["relation"].as_str().unwrap().to_owned();
+    let csv = walstat!("dump --format csv -n 1", fixture("single-insert")).ok();
+    assert!(
+        csv.starts_with("lsn,")
+            && csv.ends_with(&format!(",Heap/INSERT+INIT,79,0,{relation},main,0\n")),
+        "{csv}"
+    );
     let names = Copy::holding([(
         "names".to_owned(),
         format!("relation,name\n{relation},public.single").into(),

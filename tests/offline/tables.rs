@@ -110,7 +110,7 @@ fn a_names_file_from_a_spreadsheet_reads_the_same_or_says_why_not() {
     let utf16: Vec<u8> =
         format!("\u{FEFF}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let moved = format!(
-        "\u{FEFF} Name ,RELATION,Notes,Database,kind\r\n,,,,\r\n\"public.caf\u{e9}\", {relation} ,big,shop,table\r\n\r\n"
+        "\u{FEFF} Name ,RELATION,Notes,Database,kind\r\n,,,,\r\n  \r\n\"public.caf\u{e9}\", {relation} ,big,shop,table\r\n\r\n"
     );
     for same in [&utf16, moved.as_bytes()] {
         assert_eq!(with_names(same, "json").json(), expected);

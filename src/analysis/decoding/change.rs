@@ -49,36 +49,48 @@ fn row_size(row: Option<Tuple<'_>>) -> u32 {
 #[inline(always)]
 pub(super) fn changes_in(record: &Record<'_>, mut add: impl FnMut(Changes)) -> Result<bool> {
     let Some(xid) = record.xid() else { return Ok(false) };
-    let mut queue = |database, table, kind, extra: u32| {
+    let mut queue = |database, table, kind, extra: u32, count| {
         add(Changes {
             xid,
             database,
             table,
             kind,
             size: CHANGE + extra,
-            count: 1,
+            count,
             then_commits: false,
         });
     };
-    let Some(change) = Heap::parse(record)? else { return other_changes(record, queue) };
+    let Some(change) = Heap::parse(record)? else {
+        return other_changes(record, |database, table, kind, extra| {
+            queue(database, table, kind, extra, 1)
+        });
+    };
     let table = change.relation();
-    let mut queue = |kind, extra| {
+    let mut queue = |kind, extra, count| {
         // A slot never sees the rows of catalogs that all databases share.
-        if table.database != Oid(0) {
-            queue(table.database, Some(table), kind, extra);
+        if table.database != Oid(0) && count > 0 {
+            queue(table.database, Some(table), kind, extra, count);
         }
     };
     match change {
         Heap::Insert(insert) if insert.flags().is_logical() => {
             let opens = insert.flags().is_toast() || insert.flags().is_speculative();
-            queue(if opens { Kind::Opens } else { Kind::Completes }, row_size(insert.tuple()));
+            queue(if opens { Kind::Opens } else { Kind::Completes }, row_size(insert.tuple()), 1);
             Ok(true)
         }
         Heap::MultiInsert(insert) if insert.flags().is_logical() => {
-            for (left, row) in (0..insert.rows()).rev().zip(insert.tuples()) {
-                let ends_batch = left == 0 && insert.flags().is_last_in_batch();
-                queue(if ends_batch { Kind::Completes } else { Kind::Plain }, row_size(Some(row?)));
+            // Equal rows are counted here, since queueing each would double the time of a scan.
+            let (mut size, mut equal) = (0, 0);
+            for row in insert.tuples() {
+                let next = row_size(Some(row?));
+                if next != size {
+                    queue(Kind::Plain, size, std::mem::take(&mut equal));
+                }
+                (size, equal) = (next, equal + 1);
             }
+            let closing = u32::from(insert.flags().is_last_in_batch()).min(equal);
+            queue(Kind::Plain, size, equal - closing);
+            queue(Kind::Completes, size, closing);
             Ok(true)
         }
         Heap::Insert(_) | Heap::MultiInsert(_) => Ok(false),
@@ -87,6 +99,7 @@ pub(super) fn changes_in(record: &Record<'_>, mut add: impl FnMut(Changes)) -> R
                 Kind::Completes,
                 row_size(update.new_tuple().filter(|_| update.is_logical()))
                     + row_size(update.old_tuple()),
+                1,
             );
             Ok(update.is_logical())
         }
@@ -94,6 +107,7 @@ pub(super) fn changes_in(record: &Record<'_>, mut add: impl FnMut(Changes)) -> R
             queue(
                 if delete.withdraws_insert() { Kind::Completes } else { Kind::Plain },
                 row_size(delete.old_tuple()),
+                1,
             );
             Ok(delete.old_tuple().is_some())
         }

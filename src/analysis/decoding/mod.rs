@@ -158,9 +158,9 @@ impl Decoding {
         match (&mut self.slots, self.events.last_mut(), event) {
             (Some(slots), _, event) => slots.handle(event),
             (None, Some(Event::Changes(last)), Event::Changes(next))
-                if (Changes { count: 1, ..*last }) == next =>
+                if (Changes { count: next.count, ..*last }) == next =>
             {
-                last.count += 1
+                last.count += next.count
             }
             (None, _, event) => self.events.push(event),
         }

@@ -9,11 +9,21 @@ use walstat::{Filter, Fold, Image, Printer, Record, RecordBuf};
 /// The original prints when it holds this much.
 const FLUSH_AT: usize = 1 << 16;
 
+pub const CSV_HEADER: &str = "lsn,end_lsn,xid,type,record_bytes,fpi_bytes,relation,fork,block";
+
+#[derive(Debug)]
+pub enum Style {
+    Printed(Printer),
+    /// The header's fields and the first block.
+    Csv,
+    /// Records are only counted, and their images saved.
+    Quiet,
+}
+
 #[derive(Debug)]
 pub struct Settings {
     pub filter: Filter,
-    /// With none, records are only counted, and their images saved.
-    pub printer: Option<Printer>,
+    pub style: Style,
     pub image_directory: Option<PathBuf>,
     /// Buffers that forks have used. Fresh ones would spend more time on page faults than on text.
     pub spare: Mutex<Vec<Vec<u8>>>,
@@ -65,6 +75,18 @@ impl Listing {
     }
 }
 
+fn write_csv(record: &Record<'_>, out: &mut Vec<u8>) -> csv::Result<()> {
+    let block = record.blocks().next();
+    csv::WriterBuilder::new().buffer_capacity(256).from_writer(out).serialize((
+        (record.lsn().to_string(), record.end_lsn().to_string()),
+        (record.xid().map(|xid| xid.get()), record.record_type().to_string()),
+        (record.total_len() - record.fpi_len(), record.fpi_len()),
+        block.map(|block| block.relation().to_string()),
+        block.map(|block| block.fork().to_string()),
+        block.map(|block| block.number()),
+    ))
+}
+
 /// Names each file as pg_waldump does: `TIMELINE-LSN.TABLESPACE.DATABASE.RELFILENODE.BLOCK_FORK`.
 fn save_images(record: &Record<'_>, directory: &Path) -> walstat::Result<()> {
     let (mut page, timeline, lsn) =
@@ -91,8 +113,10 @@ impl Fold for Listing {
         if self.is_done() || !self.settings.filter.matches(record) {
             return Ok(());
         }
-        if let Some(printer) = &self.settings.printer {
-            printer.print(record, &mut self.text)?;
+        match &self.settings.style {
+            Style::Printed(printer) => printer.print(record, &mut self.text)?,
+            Style::Csv => write_csv(record, &mut self.text).map_err(io::Error::from)?,
+            Style::Quiet => {}
         }
         if self.settings.image_directory.is_some() && record.fpi_len() > 0 {
             self.with_images.push((self.ends.len(), record.to_buf()));

@@ -11,7 +11,7 @@ use super::Status;
 use crate::args::{Input, Reading};
 use crate::follow::follow;
 use crate::input::tell_outcome;
-use crate::listing::{Listing, Settings};
+use crate::listing::{CSV_HEADER, Listing, Settings, Style};
 use crate::names::NameSource;
 
 #[derive(clap::Args, Debug)]
@@ -85,6 +85,8 @@ enum Format {
     Table,
     /// One object a line, with typed fields
     Json,
+    /// One row a record, with its first block
+    Csv,
 }
 
 impl Filters {
@@ -127,20 +129,25 @@ impl Args {
         }
         let input = self.input()?;
         let wal = input.open()?;
-        let printer = match self.format {
-            Format::Json => Printer::json(),
-            Format::Table if self.bkp_details => Printer::text_with_block_details(),
-            Format::Table => Printer::text(),
+        let style = match self.format {
+            _ if self.quiet => Style::Quiet,
+            Format::Csv => Style::Csv,
+            Format::Json => Style::Printed(Printer::json()),
+            Format::Table if self.bkp_details => Style::Printed(Printer::text_with_block_details()),
+            Format::Table => Style::Printed(Printer::text()),
         };
         let settings = Settings {
             filter: self.filters.build(wal.format(), &self.names)?,
-            printer: (!self.quiet).then_some(printer),
+            style,
             image_directory: self
                 .save_fullpage
                 .map(|directory| make_empty(&directory).map(|()| directory))
                 .transpose()?,
             spare: Default::default(),
         };
+        if let Style::Csv = settings.style {
+            writeln!(std::io::stdout(), "{CSV_HEADER}")?;
+        }
         let mut listing = Listing::new(settings, self.limit);
         let outcome = match self.follow {
             true => follow(&input, &mut listing, |listing, _| Ok(listing.flush()?)),

@@ -72,7 +72,8 @@ impl Names {
     fn read(&mut self, input: impl Read) -> Result<()> {
         const SAVE_AS: &str = "save it as comma-separated UTF-8, with the header on its first line";
         let input = encoding_rs_io::DecodeReaderBytes::new(input);
-        let mut csv = csv::ReaderBuilder::new().trim(csv::Trim::All).from_reader(input);
+        let mut csv =
+            csv::ReaderBuilder::new().flexible(true).trim(csv::Trim::All).from_reader(input);
         let header = csv.headers().context(SAVE_AS)?.clone();
         let columns = COLUMNS
             .map(|column| header.iter().position(|heading| heading.eq_ignore_ascii_case(column)));

@@ -1,10 +1,10 @@
 //! The search for readable WAL after a failed check. It is what tells damage from the end.
 
-use super::framer::Piece;
 use crate::format::crc::Crc;
 use crate::format::fault::Fault;
 use crate::format::layout::{self, RECORD_HEADER};
 use crate::format::page::{PAGE, WalFormat, page_start};
+use crate::read::framer::Piece;
 
 /// A place that is worth trying to read from.
 pub(crate) enum Lead {

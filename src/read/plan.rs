@@ -1,0 +1,32 @@
+//! The range of a read, and what it does at damage.
+
+use std::ops::{Bound, RangeBounds};
+
+use super::framer::Mark;
+use crate::types::Lsn;
+
+/// What to read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Plan {
+    /// Records count if they start here or later. 0 is wherever the WAL starts.
+    pub(crate) start: u64,
+    /// Records count if they end here or sooner.
+    pub(crate) end: u64,
+    pub(crate) after: Option<Mark>,
+    pub(crate) keep_going: bool,
+}
+
+impl Plan {
+    pub(crate) fn new(range: impl RangeBounds<Lsn>) -> Self {
+        let start = match range.start_bound() {
+            Bound::Included(lsn) => lsn.0,
+            Bound::Excluded(lsn) => lsn.0.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(lsn) | Bound::Excluded(lsn) => lsn.0,
+            Bound::Unbounded => u64::MAX,
+        };
+        Self { start, end, after: None, keep_going: false }
+    }
+}
