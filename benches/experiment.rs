@@ -19,7 +19,9 @@ use clap::Parser;
 use lab::cluster::Cluster;
 use lab::recovery::Timings;
 use lab::{Crash, Lab};
-use walstat::{Batching, Footprint, Profile, Saving, Savings, Scan, WalSet};
+use walstat::replay::Profile;
+use walstat::savings::{Batching, Footprint, Saving, Savings};
+use walstat::{Scan, WalSet};
 
 #[derive(Parser)]
 struct Args {
@@ -115,7 +117,7 @@ fn print(columns: u32, before: &Side, after: &Side) -> Result<()> {
         (
             "Crash recovery",
             (1.0, "s"),
-            predicted(&|wal| profile.seconds(&wal.work())),
+            predicted(&|wal| profile.redo_seconds(&wal.work())),
             real(|side| side.timings.redo),
         ),
         (

@@ -2,7 +2,8 @@
 //!
 //! `cargo run --example walstat testdata/single-insert testdata/multi-insert`
 
-use walstat::{Profile, Scan, Stats, WalSet};
+use walstat::replay::Profile;
+use walstat::{Scan, Stats, WalSet};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let paths: Vec<_> = std::env::args_os().skip(1).collect();
@@ -27,7 +28,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         {
             println!("  {kind} inserts: {} rows in {} records", inserts.rows(), inserts.records());
         }
-        let seconds = Profile::default().seconds(&stats.work());
+        let seconds = Profile::default().redo_seconds(&stats.work());
         println!("  estimated replay time: {:.1} ms", seconds * 1e3);
     }
     Ok(())

@@ -45,6 +45,8 @@ pub enum ErrorKind {
     EarlyEnd,
     /// A calibration profile is malformed, or newer than this release.
     BadProfile,
+    /// A fold of the caller's failed.
+    Other,
 }
 
 impl ErrorKind {
@@ -67,6 +69,7 @@ impl ErrorKind {
             Self::BadPayload => "bad_payload",
             Self::EarlyEnd => "early_end",
             Self::BadProfile => "bad_profile",
+            Self::Other => "other",
         }
     }
 }
@@ -102,6 +105,16 @@ impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
         Self(Box::new(Details { kind, message, path: None, lsn: None, io: None }))
+    }
+
+    /// For a [`Fold`](crate::Fold) to say that a record's contents are malformed.
+    pub fn bad_payload(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::BadPayload, message)
+    }
+
+    /// For a [`Fold`](crate::Fold) to end a scan with a failure of its own.
+    pub fn other(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Other, message)
     }
 
     pub(crate) fn io(path: &Path, error: io::Error) -> Self {

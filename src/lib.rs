@@ -17,22 +17,17 @@ mod source;
 
 mod read;
 
-mod replay;
+pub mod replay;
 
 mod analysis;
 #[cfg(feature = "describe")]
 mod describe;
 
-pub use analysis::decoding::Decoding;
-pub use analysis::decoding::summary::{Culprit, Evictions, Simulation, Slot};
 pub use analysis::filter::Filter;
 pub use analysis::rows::Rows;
-pub use analysis::savings::prediction::{Footprint, Prediction, Saving};
-pub use analysis::savings::{Batching, Savings};
 pub use analysis::stats::{Inserts, Stats, Totals};
 pub use analysis::tables::{TableStats, Tables};
-pub use analysis::transactions::Transactions;
-pub use analysis::transactions::summary::{Effort, Fate, Transaction, TransactionSummary};
+pub use analysis::{decoding, savings, transactions};
 #[cfg(feature = "describe")]
 pub use describe::printer::Printer;
 pub use error::{Error, ErrorKind, Result};
@@ -44,9 +39,6 @@ pub use read::fold::Fold;
 pub use read::outcome::{End, Outcome, Problem};
 pub use read::reader::Reader;
 pub use read::scan::Scan;
-pub use replay::cache::BufferCache;
-pub use replay::profile::{Estimate, Phase, Profile};
-pub use replay::work::{Cost, Work};
 pub use rmgr::{heap, xact};
 pub use source::io::IoMode;
 pub use source::set::{OpenOptions, WalSet};

@@ -1,6 +1,7 @@
 //! Bounds on input, each above anything that PostgreSQL or a backup tool writes.
 //!
-//! Input past one is refused with [`ErrorKind::Limit`](crate::ErrorKind::Limit).
+//! Input past one is refused with [`ErrorKind::Limit`](crate::ErrorKind::Limit). Later releases
+//! may raise them.
 
 /// The longest record, in bytes. PostgreSQL 16 and later refuse to write more than 1020 MiB, and
 /// earlier versions cannot read back more than 1 GiB.

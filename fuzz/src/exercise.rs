@@ -2,12 +2,13 @@
 
 use std::hint::black_box;
 
+use walstat::decoding::Decoding;
 use walstat::heap::{Heap, Tuple};
+use walstat::replay::BufferCache;
+use walstat::savings::{Batching, Savings};
+use walstat::transactions::Transactions;
 use walstat::xact::Xact;
-use walstat::{
-    Batching, BufferCache, Decoder, Decoding, Fold, Printer, Record, Savings, Stats, Tables,
-    Transactions, WalFormat,
-};
+use walstat::{Decoder, Fold, Printer, Record, Stats, Tables, WalFormat};
 
 /// Decodes built WAL as each version would, by changing the magic number on every page.
 pub fn exercise(mut bytes: Vec<u8>, version: u8) {
@@ -18,8 +19,10 @@ pub fn exercise(mut bytes: Vec<u8>, version: u8) {
     let (batching, flag) =
         (if version & 0x40 == 0 { Batching::Runs } else { Batching::None }, version & 0x80 != 0);
     let totals = (Stats::new(), (Tables::new(), BufferCache::new(0)));
-    let ordered =
-        (Savings::new(batching).subscriber(flag), (Transactions::new(3), Decoding::new([0], flag)));
+    let ordered = (
+        Savings::new(batching).subscriber(flag),
+        (Transactions::new(3), Decoding::new([0]).streaming(flag)),
+    );
     let mut folds = (totals, ordered);
     // Half of the inputs go through a fork, as in a parallel scan.
     let mut fork = (version & 0x20 != 0).then(|| folds.fork());

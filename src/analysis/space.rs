@@ -32,6 +32,7 @@ impl Space {
             self.start = later.start;
         }
         self.end = self.end.max(later.end);
+        self.closed += later.closed;
         self.skipped += later.skipped;
     }
 

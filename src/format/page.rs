@@ -215,6 +215,15 @@ impl WalFormat {
         Ok(header)
     }
 
+    /// Whether a segment's bytes are left over from an earlier one. The first page alone could be
+    /// damaged, so the second has a say too.
+    pub(crate) fn is_recycled(&self, bytes: &[u8], start: u64) -> bool {
+        let second = bytes.get(PAGE as usize..).unwrap_or_default();
+        start == self.segment_start(start)
+            && matches!(self.check_page(bytes, start, 0), Err(Fault::StalePage(_)))
+            && self.check_page(second, start + PAGE, 0).is_err()
+    }
+
     /// Says how another cluster differs from this one.
     pub(crate) fn foreign(&self, other: &Self) -> Error {
         let describe = |format: &Self| {

@@ -7,7 +7,7 @@ use super::layout::Layout;
 use super::ops::Op;
 use super::page::WalFormat;
 use super::version::Dialect;
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use crate::types::{Lsn, OriginId, PgVersion, Rmgr, Timeline, Xid};
 
 /// A record that has passed every check, its CRC included.
@@ -139,7 +139,7 @@ impl<'r> Record<'r> {
             "the {} record passes its CRC, but its contents are malformed",
             self.record_type()
         );
-        Error::new(ErrorKind::BadPayload, message).at(self.layout.lsn)
+        Error::bad_payload(message).at(self.layout.lsn)
     }
 }
 

@@ -44,18 +44,19 @@ pub trait Fold: Send + Sized {
     /// Takes in the next record.
     ///
     /// # Errors
-    /// An error of kind [`BadPayload`](crate::ErrorKind::BadPayload) counts as damage at this
-    /// record. Any other ends the scan with that error; `std::io::Error` converts to one.
+    /// [`Error::bad_payload`](crate::Error::bad_payload) counts as damage at this record, which
+    /// the outcome still counts as read. Any other error ends the scan with that error.
     fn record(&mut self, record: &Record<'_>) -> Result<()>;
 
-    /// A fold with the same settings and no records. It may be dropped without being appended.
+    /// A fold with the same settings and no records. It is only for appending, and may be dropped
+    /// instead.
     #[must_use]
     fn fork(&self) -> Self;
 
     /// Takes in a fork, whose records directly follow this fold's.
     ///
     /// # Errors
-    /// An error ends the scan.
+    /// An error ends the scan. A fold that depends on order gives one if `later` is not a fork.
     fn append(&mut self, later: Self) -> Result<()>;
 
     /// Takes note that damaged WAL was skipped before the next record.
@@ -86,8 +87,9 @@ impl Fold for () {
 impl<A: Fold, B: Fold> Fold for (A, B) {
     #[inline(always)]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
-        self.0.record(record)?;
-        self.1.record(record)
+        // Both get the record, so that neither's result depends on its place in the pair.
+        let first = self.0.record(record);
+        first.and(self.1.record(record))
     }
 
     fn fork(&self) -> Self {

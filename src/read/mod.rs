@@ -1,6 +1,7 @@
 //! Turns bytes into records: one piece at a time, one file after another, or in parallel.
 
 pub(crate) mod decoder;
+pub(crate) mod deferred;
 pub(crate) mod fold;
 mod framer;
 pub(crate) mod outcome;

@@ -99,6 +99,9 @@ impl<'p> Scan<'p> {
     /// If the fold fails, or if a segment is another cluster's or encrypted. With
     /// [`keep_going`](Self::keep_going), such segments are listed as problems instead.
     pub fn run<F: Fold>(&self, wal: &WalSet, fold: &mut F) -> Result<Outcome> {
+        if let Some(earlier) = self.earlier.filter(|earlier| earlier.format != wal.format) {
+            return Err(earlier.format.foreign(&wal.format));
+        }
         let mut walker = Walker::new(wal, self.plan);
         let mut jobs = Jobs::new(wal, walker.position())?;
         let threads = match self.threads {

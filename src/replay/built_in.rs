@@ -34,7 +34,7 @@ const DEFAULT_SOURCE: &str =
 
 impl Default for Profile {
     fn default() -> Self {
-        let mut profile = Self::new("default", DEFAULT_SOURCE).with_bounds(DEFAULT_BOUNDS);
+        let mut profile = Self::new("default", DEFAULT_SOURCE).with_bound_factors(DEFAULT_BOUNDS);
         for &(cost, prices) in DEFAULT_PRICES {
             for (&phase, price) in Phase::ALL.iter().zip(prices) {
                 profile = profile.with_price(phase, cost, price);
@@ -50,7 +50,7 @@ impl Profile {
     pub fn published() -> Self {
         let source = "a three-term fit to four bulk-insert recoveries on an EC2 r7i.8xlarge \
                       (pgsql-hackers, August 2026)";
-        let mut profile = Self::new("published", source).with_bounds(0.5..=3.0);
+        let mut profile = Self::new("published", source).with_bound_factors(0.5..=3.0);
         for &cost in Cost::ALL.iter().filter(|cost| cost.counts_records()) {
             profile =
                 profile.with_price(Phase::Redo, cost, 195.0).with_price(Phase::Standby, cost, 14.0);

@@ -9,6 +9,7 @@ use super::work::{Cost, Work};
 use crate::error::Result;
 use crate::format::page::PAGE;
 use crate::format::record::Record;
+use crate::read::deferred::{Deferred, Sequential};
 use crate::read::fold::Fold;
 use crate::rmgr::xact::{Xact, is_elaborate_end};
 use crate::types::{Fork, Relation};
@@ -57,7 +58,9 @@ struct Pool {
     drops: u64,
 }
 
-impl Pool {
+impl Sequential for Pool {
+    type Event = Event;
+
     fn handle(&mut self, event: Event) {
         match event {
             Event::Use { page, needs_contents, times } => match self.by_page.get(&page) {
@@ -74,7 +77,9 @@ impl Pool {
             }
         }
     }
+}
 
+impl Pool {
     fn load(&mut self, page: Page, needs_contents: bool, uses: u8) {
         let file = *self.by_relation.entry(page.relation).or_insert_with(|| {
             self.files.push(File::default());
@@ -104,7 +109,8 @@ impl Pool {
 /// A [`Fold`] that counts the reads and writes of replay with a given `shared_buffers`.
 ///
 /// ```
-/// use walstat::{BufferCache, Cost, Scan, Stats, WalSet};
+/// use walstat::replay::{BufferCache, Cost};
+/// use walstat::{Scan, Stats, WalSet};
 ///
 /// let mut folds = (Stats::new(), BufferCache::new(128 << 10));
 /// Scan::new().run(&WalSet::open("testdata/single-insert")?, &mut folds)?;
@@ -114,9 +120,7 @@ impl Pool {
 /// ```
 #[derive(Clone, Debug)]
 pub struct BufferCache {
-    /// A fork has none, and keeps its events for the original's.
-    pool: Option<Pool>,
-    events: Vec<Event>,
+    pool: Deferred<Pool>,
 }
 
 impl BufferCache {
@@ -124,12 +128,12 @@ impl BufferCache {
     pub fn new(shared_buffers: u64) -> Self {
         let capacity =
             usize::try_from((shared_buffers / PAGE).max(FEWEST_BUFFERS)).unwrap_or(usize::MAX);
-        Self { pool: Some(Pool { capacity, ..Pool::default() }), events: Vec::new() }
+        Self { pool: Deferred::new(Pool { capacity, ..Pool::default() }) }
     }
 
     /// The work of the same records with this cache, given their work if every page stays cached.
     pub fn apply(&self, mut work: Work) -> Work {
-        let Some(pool) = &self.pool else { return work };
+        let Some(pool) = self.pool.state() else { return work };
         work[Cost::BufferScan] = pool.drops.saturating_mul(pool.capacity as u64);
         with_files(work, &pool.files)
     }
@@ -137,20 +141,19 @@ impl BufferCache {
     /// The same, for the work of one relation.
     pub fn apply_to(&self, relation: Relation, work: Work) -> Work {
         let file =
-            self.pool.as_ref().and_then(|pool| Some(pool.files[*pool.by_relation.get(&relation)?]));
+            self.pool.state().and_then(|pool| Some(pool.files[*pool.by_relation.get(&relation)?]));
         with_files(work, file.as_slice())
     }
 
     #[inline]
     fn emit(&mut self, event: Event) {
-        match (&mut self.pool, self.events.last_mut(), event) {
-            (Some(pool), _, event) => pool.handle(event),
-            (None, Some(Event::Use { page: last, times, .. }), Event::Use { page, .. })
+        match (self.pool.last_noted(), event) {
+            (Some(Event::Use { page: last, times, .. }), Event::Use { page, .. })
                 if *last == page =>
             {
                 *times = (*times + 1).min(MOST_USES);
             }
-            (None, _, event) => self.events.push(event),
+            (_, event) => self.pool.emit(event),
         }
     }
 }
@@ -182,11 +185,10 @@ impl Fold for BufferCache {
     }
 
     fn fork(&self) -> Self {
-        Self { pool: None, events: Vec::new() }
+        Self { pool: Deferred::fork() }
     }
 
     fn append(&mut self, later: Self) -> Result<()> {
-        later.events.into_iter().for_each(|event| self.emit(event));
-        Ok(())
+        self.pool.append(later.pool)
     }
 }

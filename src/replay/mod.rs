@@ -1,8 +1,12 @@
 //! Estimates of replay time: counts of the work that redo does, times what each unit costs.
 
 mod built_in;
-pub(crate) mod cache;
-pub(crate) mod profile;
+mod cache;
+mod profile;
 #[cfg(feature = "serde")]
 mod profile_file;
 pub(crate) mod work;
+
+pub use cache::BufferCache;
+pub use profile::{Estimate, Phase, Profile};
+pub use work::{Cost, Work};

@@ -27,7 +27,8 @@ impl Phase {
 /// calibrate your own.
 ///
 /// ```
-/// use walstat::{Profile, Scan, Stats, WalSet};
+/// use walstat::replay::Profile;
+/// use walstat::{Scan, Stats, WalSet};
 ///
 /// let mut stats = Stats::new();
 /// Scan::new().run(&WalSet::open("testdata/single-insert")?, &mut stats)?;
@@ -63,7 +64,7 @@ impl Profile {
 
     /// Sets what an estimate is multiplied by for its low and its high bound.
     #[must_use]
-    pub fn with_bounds(self, factors: RangeInclusive<f64>) -> Self {
+    pub fn with_bound_factors(self, factors: RangeInclusive<f64>) -> Self {
         Self {
             bounds: at_least_zero(*factors.start()).min(1.0)
                 ..=at_least_zero(*factors.end()).max(1.0),
@@ -87,12 +88,12 @@ impl Profile {
     }
 
     /// What an estimate is multiplied by for its low and its high bound.
-    pub fn bounds(&self) -> RangeInclusive<f64> {
+    pub fn bound_factors(&self) -> RangeInclusive<f64> {
         self.bounds.clone()
     }
 
     /// The estimated time of redo, in seconds.
-    pub fn seconds(&self, work: &Work) -> f64 {
+    pub fn redo_seconds(&self, work: &Work) -> f64 {
         self.phase_seconds(Phase::Redo, work)
     }
 
@@ -104,7 +105,7 @@ impl Profile {
     pub fn estimate(&self, work: &Work) -> Estimate {
         let mut work = *work;
         work[Cost::Startup] = 1;
-        let redo = self.seconds(&work);
+        let redo = self.redo_seconds(&work);
         Estimate {
             redo,
             bounds: redo * self.bounds.start()..=redo * self.bounds.end(),

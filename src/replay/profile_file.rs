@@ -52,8 +52,8 @@ impl Profile {
         if !(0.0..=1.0).contains(&file.low_factor) || file.high_factor < 1.0 {
             return Err(broken("low_factor must be from 0 to 1, and high_factor at least 1"));
         }
-        let mut profile =
-            Self::new(file.name, file.source).with_bounds(file.low_factor..=file.high_factor);
+        let mut profile = Self::new(file.name, file.source)
+            .with_bound_factors(file.low_factor..=file.high_factor);
         for (&phase, prices) in
             Phase::ALL.iter().zip([file.redo_ns, file.restart_extra_ns, file.standby_extra_ns])
         {
@@ -80,8 +80,8 @@ impl Profile {
             version: VERSION,
             name: self.name().to_owned(),
             source: self.source().to_owned(),
-            low_factor: *self.bounds().start(),
-            high_factor: *self.bounds().end(),
+            low_factor: *self.bound_factors().start(),
+            high_factor: *self.bound_factors().end(),
             redo_ns: prices(Phase::Redo),
             restart_extra_ns: prices(Phase::Restart),
             standby_extra_ns: prices(Phase::Standby),

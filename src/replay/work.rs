@@ -11,7 +11,7 @@ use crate::rmgr::xact::{Xact, is_elaborate_end};
 
 macro_rules! costs {
     ($($(#[$doc:meta])* $variant:ident $name:literal,)*) => {
-        /// A unit of redo's work. A [`Profile`](crate::Profile) gives each a price.
+        /// A unit of redo's work. A [`Profile`](crate::replay::Profile) gives each a price.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
         pub enum Cost {
@@ -73,7 +73,7 @@ costs! {
     BufferScan "buffer_scan",
     /// A page that the closing checkpoint has to write.
     DirtyPage "dirty_page",
-    /// A start of the server. An [`Estimate`](crate::Estimate) counts one.
+    /// A start of the server. An [`Estimate`](crate::replay::Estimate) counts one.
     Startup "startup",
 }
 

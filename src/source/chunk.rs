@@ -13,14 +13,16 @@ use super::order::Segment;
 use super::set::{Contents, WalSet};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::fault::Fault;
-use crate::format::page::{LONG_HEADER, PageHeader, WalFormat};
+use crate::format::page::{PAGE, PageHeader, WalFormat};
+use crate::types::Lsn;
 
 /// Uncompressed files are cut to this size, so that memory does not follow the segment size.
 const CHUNK_LEN: u64 = 16 << 20;
 
 pub(crate) struct Chunk {
     pub(crate) start: u64,
-    /// Where the bytes should end. They end sooner if the file is short.
+    /// Where the bytes should end. They end sooner if the file is short. A chunk that ends where
+    /// it starts only carries its flaw, as a warning.
     pub(crate) end: u64,
     map: Option<memmap2::Mmap>,
     buffer: Vec<u8>,
@@ -155,19 +157,12 @@ impl Job<'_> {
         let file = &segment.file;
         chunk.is_archived = file.name.is_archived;
         chunk.flaw = chunk.flaw.take().or(loaded.err()).map(|error| error.in_file(&file.label));
-        if !is_recycled(&wal.format, chunk.bytes(), chunk.start) {
+        if !wal.format.is_recycled(chunk.bytes(), chunk.start) {
             chunk.note_shortness(&wal.format, &file.label);
         }
-        let is_cut =
-            |flaw: &Error| matches!(flaw.kind(), ErrorKind::Truncated | ErrorKind::BadCompression);
-        chunk.flaw.take_if(|flaw| file.name.is_partial && is_cut(flaw));
+        chunk.flaw.take_if(|flaw| file.name.is_partial && flaw.kind() == ErrorKind::Truncated);
         chunk
     }
-}
-
-fn is_recycled(format: &WalFormat, head: &[u8], start: u64) -> bool {
-    start == format.segment_start(start)
-        && matches!(format.check_page(head, start, 0), Err(Fault::StalePage(_)))
 }
 
 fn load_file(wal: &WalSet, Segment { start, file, .. }: &Segment, chunk: &mut Chunk) -> Result<()> {
@@ -178,15 +173,15 @@ fn load_file(wal: &WalSet, Segment { start, file, .. }: &Segment, chunk: &mut Ch
         }
         _ => error.into(),
     })?;
-    let (head, mut input) = codec::peek(input, LONG_HEADER)?;
+    let (head, mut input) = codec::peek(input, 2 * PAGE as usize)?;
     if skip == 0
         && let Some(codec) = Codec::detect(&head, &file.label)?
     {
         return chunk.inflate(codec.decoder(input)?, codec, &wal.format, &file.label);
     }
     let may_change = wal.horizon.is_some() || file.name.is_partial;
-    if is_recycled(&wal.format, &head, chunk.start) {
-        chunk.read(&mut input, LONG_HEADER as u64)?;
+    if wal.format.is_recycled(&head, chunk.start) {
+        chunk.read(&mut input, 2 * PAGE)?;
     } else if wal.mode == IoMode::Mmap || (wal.mode == IoMode::Auto && !may_change) {
         let len = len.min(file.len.saturating_sub(skip));
         chunk.map = Some(map(&file.container, file.offset.unwrap_or(0) + skip, len)?);
@@ -304,12 +299,23 @@ impl<'w> Jobs<'w> {
             self.stream = None;
             return None;
         }
-        // A later segment than the one that is due shows a gap.
-        if let Ok((same, start)) = WalFormat::from_segment(chunk.bytes())
-            && same == *format
-            && start.0 > chunk.start
-        {
-            (chunk.start, chunk.end) = (start.0, start.0 + len);
+        match WalFormat::from_segment(chunk.bytes()) {
+            // A later segment than the one that is due shows a gap.
+            Ok((same, Lsn(start))) if same == *format && start > chunk.start => {
+                (chunk.start, chunk.end) = (start, start + len)
+            }
+            Ok((_, earlier)) if format.is_recycled(chunk.bytes(), chunk.start) => {
+                let mut rest = self.stream.as_mut()?.take(format.segment_len() - len);
+                // The next read meets any error again.
+                let _ = io::copy(&mut rest, &mut io::sink());
+                let message = format!(
+                    "the segment at {earlier} is left out: it is recycled, repeated or out of order"
+                );
+                chunk.flaw = Some(Error::new(ErrorKind::BadPage, message).in_file(label));
+                chunk.end = chunk.start;
+                return Some(chunk);
+            }
+            _ => {}
         }
         chunk.note_shortness(format, label);
         if chunk.flaw.is_some() {

@@ -8,12 +8,14 @@ use walkdir::WalkDir;
 
 use super::codec;
 use super::io::IoMode;
-use super::name::{Role, SegmentName, lower_case_name};
+use super::name::{FileName, Role, SegmentName, lower_case_name};
 use super::stored::Stored;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::page::{PageHeader, WalFormat};
 use crate::limits;
 use crate::types::Timeline;
+
+const NOT_WAL: [&str; 3] = ["archive_status", "summaries", "lost+found"];
 
 #[derive(Debug, Default)]
 pub(crate) struct Discovered {
@@ -22,7 +24,7 @@ pub(crate) struct Discovered {
     pub(crate) data_directory: Option<PathBuf>,
     /// A server is running on one of the directories.
     pub(crate) is_live: bool,
-    /// Damage to an archive, which may have hidden segments.
+    /// Damaged archives and unreadable directories, which may have hidden segments.
     pub(crate) flaws: Vec<Error>,
     pub(crate) warnings: Vec<Error>,
     /// The best reason for which a file of unknown name was passed over.
@@ -61,8 +63,7 @@ impl Discovered {
         let walk =
             WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter().filter_entry(
                 |entry| {
-                    let is_bookkeeping =
-                        entry.file_name() == "archive_status" || entry.file_name() == "summaries";
+                    let is_bookkeeping = NOT_WAL.iter().any(|name| entry.file_name() == *name);
                     !entry.file_type().is_dir()
                         || (!is_bookkeeping && entered.insert(entry.path().canonicalize().ok()))
                 },
@@ -87,10 +88,10 @@ impl Discovered {
                         (error.path().unwrap_or(root).to_owned(), error.depth() == 0);
                     match error.into_io_error() {
                         Some(error) if is_root => return Err(Error::io(&path, error)),
-                        Some(error) if error.kind() != io::ErrorKind::NotFound => {
-                            self.warnings.push(Error::io(&path, error));
+                        Some(error) if may_hide_wal(&path, &error) => {
+                            self.flaws.push(Error::io(&path, error))
                         }
-                        // A link loop, or a file that went away while it was listed.
+                        // A link loop, a stray link, or a file that went away while it was listed.
                         _ => {}
                     }
                 }
@@ -103,17 +104,25 @@ impl Discovered {
     /// Looks into files of unknown name, but not into the base backups that lie beside WAL.
     fn add_unknown(&mut self, mut unknown: Vec<(usize, Stored)>, has_named_segments: bool) {
         let is_wal_tar = |file: &Stored| lower_case_name(&file.label).starts_with("pg_wal.tar");
+        let is_tar = |file: &Stored| {
+            [".tar", ".tgz"].iter().any(|suffix| lower_case_name(&file.label).contains(suffix))
+        };
         if has_named_segments {
-            unknown.retain(|(depth, file)| {
-                *depth == 1 && !lower_case_name(&file.label).contains(".tar")
-            });
+            unknown.retain(|(depth, _)| *depth == 1);
+            for (_, tar) in unknown.extract_if(.., |(_, file)| is_tar(file)) {
+                let message =
+                    "the tar archive lies beside segments, so it is left out; name it to read it";
+                self.warnings.push(Error::new(ErrorKind::NotWal, message).in_file(&tar.label));
+            }
         } else if unknown.iter().any(|(_, file)| is_wal_tar(file)) {
             unknown.retain(|(_, file)| is_wal_tar(file));
         }
         for (_, file) in unknown {
+            let was_tar = is_tar(&file);
             if let Err(error) = self.add_by_contents(file)
                 && error.kind() != ErrorKind::NotWal
             {
+                self.flaws.extend(was_tar.then(|| error.clone()));
                 self.refusal.get_or_insert(error);
             }
         }
@@ -175,6 +184,12 @@ impl Discovered {
         let message = "reading a tar archive needs walstat's `compression` feature";
         Err(Error::new(ErrorKind::Unsupported, message).in_file(&archive.label))
     }
+}
+
+/// Whether an entry that cannot be read is a locked directory, or a segment's broken link.
+fn may_hide_wal(path: &Path, error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::PermissionDenied
+        || (path.is_symlink() && matches!(FileName::of(path).role, Role::Segment(_)))
 }
 
 /// The name that a segment's own header gives it.

@@ -44,7 +44,7 @@ pub(crate) fn settle_format(found: &mut Discovered) -> Result<WalFormat> {
     }
     format.ok_or_else(|| {
         let nothing = || Error::new(ErrorKind::NotWal, "no WAL segments found");
-        first_error.or(found.refusal.take()).unwrap_or_else(nothing)
+        first_error.or(found.refusal.take()).or(found.flaws.pop()).unwrap_or_else(nothing)
     })
 }
 

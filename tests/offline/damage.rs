@@ -206,3 +206,24 @@ fn block_headers_are_checked_behind_a_good_crc() {
         assert!(reader.next_record().unwrap().is_none());
     }
 }
+
+#[test]
+fn no_flip_in_the_last_segments_first_header_passes_for_a_recycled_file() {
+    const UNCHECKED: [usize; 9] = [2, 4, 5, 6, 7, 20, 21, 22, 23]; // hints, timeline and padding
+    for name in ["pg18", "edges"] {
+        let copy = Copy::of(name);
+        let last = copy.files.len() - 1;
+        for (byte, bit) in (0..40)
+            .filter(|byte| !UNCHECKED.contains(byte))
+            .flat_map(|byte| (0..8).map(move |bit| (byte, bit)))
+        {
+            // The length of a continuation means nothing on a page that has none.
+            if name == "edges" && (16..20).contains(&byte) {
+                continue;
+            }
+            let outcome = check(copy.edit(last, |bytes| bytes[byte] ^= 1 << bit), true);
+            copy.edit(last, |bytes| bytes[byte] ^= 1 << bit);
+            assert!(!outcome.is_complete(), "{name}: bit {bit} of byte {byte}");
+        }
+    }
+}

@@ -171,3 +171,18 @@ fn no_memory_is_allocated_for_each_record() {
     assert_eq!(stats.single_inserts().records(), 30_000);
     assert!(counted.count_total < 100, "{} allocations", counted.count_total);
 }
+
+#[test]
+fn a_fold_or_an_outcome_from_elsewhere_is_refused() {
+    let outcome = sequential(&WalSet::open(fixture("pg17")).unwrap()).2;
+    let error = Scan::new()
+        .after(&outcome)
+        .run(&WalSet::open(fixture("pg18")).unwrap(), &mut ())
+        .unwrap_err();
+    assert_eq!(error.kind(), walstat::ErrorKind::ForeignCluster);
+    assert!(
+        walstat::transactions::Transactions::new(1)
+            .append(walstat::transactions::Transactions::new(1))
+            .is_err()
+    );
+}

@@ -1,7 +1,8 @@
 //! The replay model, profiles, and calibration from a log.
 
 use serde_json::Value;
-use walstat::{BufferCache, Cost, Fold, Phase, Profile, Scan, Stats, WalSet};
+use walstat::replay::{BufferCache, Cost, Phase, Profile};
+use walstat::{Fold, Scan, Stats, WalSet};
 
 use crate::command::Run;
 use crate::fixtures::{Copy, fixture, listed, stats, text};
@@ -21,10 +22,10 @@ fn the_published_profile_gives_the_published_redo_times() {
         (102.7e6, 16.96e9, 33.29),
         (4.5e6, 11.45e9, 10.24),
     ] {
-        let mut work = walstat::Work::default();
+        let mut work = walstat::replay::Work::default();
         (work[Cost::HeapInsert], work[Cost::Row], work[Cost::Byte]) =
             (records as u64, 100_000_000, bytes as u64);
-        assert!((Profile::published().seconds(&work) / seconds - 1.0).abs() < 0.01);
+        assert!((Profile::published().redo_seconds(&work) / seconds - 1.0).abs() < 0.01);
     }
 }
 

@@ -191,7 +191,12 @@ fn a_cut_compressed_file_is_truncation_unless_it_is_partial() {
 
             files.truncate(2);
             files[1].0 += ".partial";
-            assert!(stats(Copy::holding(files).path()).1.is_complete(), "{extension}");
+            // Brotli cannot tell a cut from damage, and no tool writes it as it goes.
+            assert_eq!(
+                stats(Copy::holding(files).path()).1.is_complete(),
+                extension != ".br",
+                "{extension}"
+            );
         }
     }
     for extension in ["", ".gz"] {
@@ -325,4 +330,37 @@ fn verify_lists_every_problem_and_keep_going_skips_them() {
         .filter(|(lsn, _)| !skipped.iter().any(|range| range.contains(lsn)))
         .count();
     assert_eq!([&skipping["records"], &json["records"]], [kept; 2]);
+}
+
+#[test]
+fn a_stream_goes_on_past_a_repeated_segment_and_says_what_it_left_out() {
+    let plain = joined(WAL);
+    let (code, json) = from_stdin([&plain[..SEGMENT], &plain].concat());
+    assert_eq!((code, &json["records"]), (0, &stats(fixture(WAL)).1.records().into()));
+    assert!(json["warnings"][0]["message"].as_str().unwrap().contains("repeated or out of order"));
+}
+
+#[test]
+fn what_may_hide_the_last_segment_is_never_passed_over() {
+    let whole = segments(WAL);
+    let mut cut = compress(".gz", &tar(whole[2..].to_vec()));
+    cut.truncate(cut.len() / 2);
+    let tars = Copy::holding([
+        ("1.tar".to_owned(), tar(whole[..2].to_vec())),
+        ("2.tar.gz".to_owned(), cut),
+    ]);
+    walstat!("verify", tars.path()).fails(1, &["2.tar.gz", "truncated"]);
+
+    let mut files = packed(".gz", |name| format!("{name}.gz.partial"));
+    files[2].1[20..36].fill(0xFF);
+    let partial = Copy::holding(files);
+    walstat!("verify", partial.path()).fails(1, &[partial.name(2)]);
+
+    #[cfg(unix)]
+    {
+        let linked = Copy::of(WAL);
+        std::fs::remove_file(&linked.files[2]).unwrap();
+        std::os::unix::fs::symlink("gone", &linked.files[2]).unwrap();
+        walstat!("verify", linked.path()).fails(1, &[linked.name(2)]);
+    }
 }

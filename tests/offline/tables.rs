@@ -1,7 +1,8 @@
 //! Tables, names files and savings, on the fixtures.
 
 use serde_json::Value;
-use walstat::{Batching, Fold, Savings, Scan, Stats, WalSet};
+use walstat::savings::{Batching, Savings};
+use walstat::{Fold, Scan, Stats, WalSet};
 
 use crate::fixtures::{Copy, VERSIONS, fixture};
 

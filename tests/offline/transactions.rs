@@ -1,7 +1,9 @@
 //! Transactions and the decoding simulation, on the fixtures.
 
 use serde_json::{Value, json};
-use walstat::{Decoding, Fold, Scan, Transactions, WalSet};
+use walstat::decoding::Decoding;
+use walstat::transactions::Transactions;
+use walstat::{Fold, Scan, WalSet};
 
 use crate::fixtures::{Copy, VERSIONS, fixture, listed, records};
 
@@ -77,7 +79,7 @@ fn a_transaction_that_the_range_cuts_is_marked() {
 fn both_are_the_same_in_sequence_and_at_any_thread_count() {
     for (name, streaming) in VERSIONS.into_iter().zip([false, true].into_iter().cycle()) {
         let (wal, new) = (WalSet::open(fixture(name)).unwrap(), || {
-            (Transactions::new(30), Decoding::new([64 << 10, 128 << 10], streaming))
+            (Transactions::new(30), Decoding::new([64 << 10, 128 << 10]).streaming(streaming))
         });
         let result = |(transactions, decoding): (Transactions, Decoding)| {
             format!("{:?} {:?}", transactions.summary(), decoding.slots())
@@ -156,4 +158,20 @@ fn decoding_says_why_it_cannot_run() {
     walstat!("decoding --streaming", fixture("pg13")).fails(2, &["cannot stream"]);
     walstat!("decoding --work-mem 1kB", fixture("pg18")).fails(2, &["64kB"]);
     walstat!("decoding --published orders", fixture("pg18")).fails(2, &["--dsn"]);
+}
+
+#[test]
+fn a_transaction_whose_commit_is_lost_to_damage_is_not_called_aborted() {
+    let whole = walstat!("transactions --format json", fixture("pg18")).json();
+    let end: walstat::Lsn = whole["transactions"][0]["end_lsn"].as_str().unwrap().parse().unwrap();
+    let commit = listed("pg18").into_iter().rfind(|(lsn, _)| *lsn < end).unwrap().0;
+    let copy = Copy::of("pg18");
+    copy.edit(0, |bytes| bytes[commit.get() as usize % crate::builder::SEGMENT + 4] ^= 1);
+    let run =
+        walstat!("transactions --keep-going --format json", copy.path()).fails(1, &["skipped"]);
+    let json: Value = serde_json::from_str(&run.stdout).unwrap();
+    assert_eq!(
+        (&json["transactions"][0]["outcome"], &json["totals"]["rows_rolled_back"]),
+        (&json!("open"), &whole["totals"]["rows_rolled_back"])
+    );
 }

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
-use walstat::{Cost, Phase, Profile};
+use walstat::replay::{Cost, Phase, Profile};
 
 use crate::lab::recovery_log::last_redo;
 use crate::postgres::{VERSIONS, bin, lab};

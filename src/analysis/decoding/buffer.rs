@@ -57,7 +57,7 @@ impl Family {
 
 #[derive(Clone, Debug)]
 pub(super) struct Buffer {
-    streaming: bool,
+    pub(super) streaming: bool,
     bytes: u64,
     pub(super) peak: u64,
     families: HashMap<Xid, Family>,
@@ -72,9 +72,9 @@ pub(super) struct Buffer {
 }
 
 impl Buffer {
-    pub(super) fn new(work_mem: u64, streaming: bool) -> Self {
+    pub(super) fn new(work_mem: u64) -> Self {
         Self {
-            streaming,
+            streaming: false,
             bytes: 0,
             peak: 0,
             families: HashMap::default(),

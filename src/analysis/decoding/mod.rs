@@ -2,22 +2,24 @@
 
 mod buffer;
 mod change;
-pub(crate) mod summary;
+mod summary;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use buffer::Buffer;
 use change::{Changes, changes_in};
 use foldhash::HashMap;
-use summary::Slot;
+pub use summary::{Culprit, Evictions, Simulation, Slot};
 
 use super::lifecycle::{Running, links};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::ops::Op;
 use crate::format::record::Record;
+use crate::read::deferred::{Deferred, Sequential};
 use crate::read::fold::Fold;
 use crate::rmgr::xact::{Xact, is_elaborate_end};
-use crate::types::{Oid, Xid};
+use crate::types::{Lsn, Oid, Xid};
 
 #[derive(Clone, Debug)]
 enum Event {
@@ -51,11 +53,8 @@ struct Slots {
     tops: HashMap<Xid, Xid>,
 }
 
-impl Slots {
-    fn buffers(&mut self, database: Option<Oid>) -> impl Iterator<Item = &mut Buffer> {
-        let range = database.map_or(Oid(0)..=Oid(u32::MAX), |database| database..=database);
-        self.databases.range_mut(range).flat_map(|(_, database)| &mut database.buffers)
-    }
+impl Sequential for Slots {
+    type Event = Event;
 
     #[inline]
     fn handle(&mut self, event: Event) {
@@ -96,15 +95,23 @@ impl Slots {
     }
 }
 
+impl Slots {
+    fn buffers(&mut self, database: Option<Oid>) -> impl Iterator<Item = &mut Buffer> {
+        let range = database.map_or(Oid(0)..=Oid(u32::MAX), |database| database..=database);
+        self.databases.range_mut(range).flat_map(|(_, database)| &mut database.buffers)
+    }
+}
+
 /// A [`Fold`] that predicts what logical decoding would spill to disk or stream.
 ///
 /// It needs WAL written at `wal_level = logical`. It keeps to the end a transaction that the server
 /// may drop early, having seen that it has aborted.
 ///
 /// ```
-/// use walstat::{Decoding, Scan, WalSet};
+/// use walstat::decoding::Decoding;
+/// use walstat::{Scan, WalSet};
 ///
-/// let mut decoding = Decoding::new([64 << 10, 64 << 20], false);
+/// let mut decoding = Decoding::new([64 << 10, 64 << 20]);
 /// Scan::new().run(&WalSet::open("testdata/pg18")?, &mut decoding)?;
 /// let busiest = &decoding.slots()[0];
 /// let spilled: Vec<_> = busiest.simulations().iter().map(|at| at.spills().bytes() > 0).collect();
@@ -113,24 +120,29 @@ impl Slots {
 /// ```
 #[derive(Clone, Debug)]
 pub struct Decoding {
-    /// A fork has none, and keeps its events for the original's.
-    slots: Option<Box<Slots>>,
-    events: Vec<Event>,
+    slots: Deferred<Slots>,
+    streaming: bool,
     is_logical: bool,
 }
 
 impl Decoding {
-    /// A simulation of each `logical_decoding_work_mem`, in bytes, with or without streaming.
-    /// Version 13 cannot stream.
-    pub fn new(work_mems: impl IntoIterator<Item = u64>, streaming: bool) -> Self {
+    /// A simulation of each `logical_decoding_work_mem`, in bytes, without streaming.
+    pub fn new(work_mems: impl IntoIterator<Item = u64>) -> Self {
         let limits =
             work_mems.into_iter().map(|limit| limit.max(Slot::LEAST_WORK_MEM)).chain([u64::MAX]);
-        let pattern = Database {
-            change_bytes: 0,
-            buffers: limits.map(|limit| Buffer::new(limit, streaming)).collect(),
-        };
+        let pattern = Database { change_bytes: 0, buffers: limits.map(Buffer::new).collect() };
         let slots = Slots { pattern, databases: BTreeMap::new(), tops: HashMap::default() };
-        Self { slots: Some(Box::new(slots)), events: Vec::new(), is_logical: false }
+        Self { slots: Deferred::new(slots), streaming: false, is_logical: false }
+    }
+
+    /// Sets whether the subscriber takes transactions before they commit. Call it before the scan,
+    /// which then fails on WAL of version 13.
+    #[must_use]
+    pub fn streaming(mut self, streaming: bool) -> Self {
+        let buffers =
+            self.slots.state_mut().into_iter().flat_map(|slots| &mut slots.pattern.buffers);
+        buffers.for_each(|buffer| buffer.streaming = streaming);
+        Self { streaming, ..self }
     }
 
     /// Whether any record showed that `wal_level` was `logical`. If none did, there are no slots.
@@ -140,8 +152,12 @@ impl Decoding {
 
     /// The result for each database that had changes, busiest first.
     pub fn slots(&self) -> Vec<Slot> {
-        let databases =
-            self.slots.iter().filter(|_| self.is_logical).flat_map(|slots| slots.databases.clone());
+        let databases = self
+            .slots
+            .state()
+            .into_iter()
+            .filter(|_| self.is_logical)
+            .flat_map(|slots| slots.databases.clone());
         let slot = |(database, Database { change_bytes, mut buffers })| Slot {
             database,
             change_bytes,
@@ -155,14 +171,13 @@ impl Decoding {
 
     #[inline(always)]
     fn emit(&mut self, event: Event) {
-        match (&mut self.slots, self.events.last_mut(), event) {
-            (Some(slots), _, event) => slots.handle(event),
-            (None, Some(Event::Changes(last)), Event::Changes(next))
+        match (self.slots.last_noted(), event) {
+            (Some(Event::Changes(last)), Event::Changes(next))
                 if (Changes { count: next.count, ..*last }) == next =>
             {
-                last.count += next.count
+                last.count += next.count;
             }
-            (None, _, event) => self.events.push(event),
+            (_, event) => self.slots.emit(event),
         }
     }
 
@@ -170,7 +185,7 @@ impl Decoding {
     fn end(&mut self, record: &Record<'_>) -> Result<()> {
         if record.op() == Op::Commit
             && !is_elaborate_end(record)
-            && let Some(Event::Changes(last)) = self.events.last_mut()
+            && let Some(Event::Changes(last)) = self.slots.last_noted()
             && last.xid.0 == record.layout.xid
             && self.is_logical
         {
@@ -189,6 +204,10 @@ impl Decoding {
 impl Fold for Decoding {
     #[inline(always)]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        if self.streaming && !record.layout.dialect.streams_logical_changes {
+            let message = format!("PostgreSQL {} cannot stream transactions", record.version());
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         links(record, |xid, top| self.emit(Event::Link { xid, top }))?;
         match record.op() {
             Op::Commit | Op::Abort => self.end(record)?,
@@ -201,12 +220,18 @@ impl Fold for Decoding {
     }
 
     fn fork(&self) -> Self {
-        Self { slots: None, events: Vec::new(), is_logical: false }
+        Self { slots: Deferred::fork(), streaming: self.streaming, is_logical: false }
     }
 
     fn append(&mut self, later: Self) -> Result<()> {
         self.is_logical |= later.is_logical;
-        later.events.into_iter().for_each(|event| self.emit(event));
-        Ok(())
+        self.slots.append(later.slots)
+    }
+
+    /// The ends of the open transactions may have been skipped, and then they would stay for ever.
+    fn gap(&mut self, _: Range<Lsn>) {
+        if let Some(slots) = self.slots.state_mut() {
+            slots.buffers(None).for_each(|buffer| buffer.discard_all(|_| true));
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The results of [`Decoding`](crate::Decoding).
+//! The results of [`Decoding`](crate::decoding::Decoding).
 
 use crate::types::{Oid, Relation, Xid};
 

@@ -1,6 +1,6 @@
 //! Predicts the WAL that the same rows would take if inserts were batched differently.
 
-pub(crate) mod prediction;
+mod prediction;
 mod run;
 mod size;
 mod tally;
@@ -9,7 +9,7 @@ mod tracker;
 use std::num::NonZeroU32;
 use std::ops::Range;
 
-use prediction::Prediction;
+pub use prediction::{Footprint, Prediction, RunLengths, Saving};
 use run::Singles;
 use size::{Frame, ORIGIN_TAG, Size, rows_in_image};
 use tally::Tally;
@@ -21,6 +21,7 @@ use super::tables::Tables;
 use crate::error::Result;
 use crate::format::ops::{Class, Op};
 use crate::format::record::Record;
+use crate::read::deferred::Deferred;
 use crate::read::fold::Fold;
 use crate::rmgr::heap::{Heap, Insert, MultiInsert};
 use crate::rmgr::tuple::Tuple;
@@ -44,7 +45,8 @@ pub enum Batching {
 /// A [`Fold`] that predicts what batching inserts would save.
 ///
 /// ```
-/// use walstat::{Batching, Savings, Scan, WalSet};
+/// use walstat::savings::{Batching, Savings};
+/// use walstat::{Scan, WalSet};
 ///
 /// let mut savings = Savings::new(Batching::Runs);
 /// Scan::new().run(&WalSet::open("testdata/single-insert")?, &mut savings)?;
@@ -61,9 +63,7 @@ pub struct Savings {
     tallies: ByRelation<Tally>,
     /// For the records that have no block.
     rest: Tally,
-    /// Runs depend on order, so a fork has no tracker, and keeps its events for the original's.
-    tracker: Option<Box<Tracker>>,
-    events: Vec<Event>,
+    tracker: Deferred<Tracker>,
     data_lens: Vec<u16>,
 }
 
@@ -84,8 +84,7 @@ impl Savings {
             space: Space::default(),
             tallies: ByRelation::default(),
             rest: Tally::default(),
-            tracker: None,
-            events: Vec::new(),
+            tracker: Deferred::fork(),
             data_lens: Vec::new(),
         }
     }
@@ -93,7 +92,7 @@ impl Savings {
     /// Sets the most rows in one batch. Call it before the scan.
     #[must_use]
     pub fn batch_rows(self, rows: NonZeroU32) -> Self {
-        Self { tracker: Some(Box::new(Tracker::new(rows.get()))), ..self }
+        Self { tracker: Deferred::new(Tracker::new(rows.get())), ..self }
     }
 
     /// Takes the WAL for a publisher's, and predicts a subscriber's, which has origin tags.
@@ -105,7 +104,7 @@ impl Savings {
     /// The prediction for the records so far.
     pub fn prediction(&self) -> Prediction {
         let mut tallies = self.tallies.clone();
-        if let Some(mut tracker) = self.tracker.clone() {
+        if let Some(mut tracker) = self.tracker.state().cloned() {
             tallies.append(std::mem::take(tracker.close_all()));
         }
         Prediction::new(
@@ -118,17 +117,9 @@ impl Savings {
     }
 
     #[inline(always)]
-    fn emit(&mut self, event: Event) {
-        match &mut self.tracker {
-            Some(tracker) => tracker.handle(event),
-            None => self.events.push(event),
-        }
-    }
-
-    #[inline(always)]
     fn step(&mut self, record: &Record<'_>, step: Step, is_logical: bool) {
         let parents_are_named = is_logical && record.layout.dialect.streams_logical_changes;
-        self.emit(Event::Step {
+        self.tracker.emit(Event::Step {
             xid: Xid(record.layout.xid),
             step,
             parents_are_named,
@@ -172,7 +163,7 @@ impl Savings {
             may_be_toast,
             points_into_toast,
         };
-        let is_absorbed = match self.events.last_mut() {
+        let is_absorbed = match self.tracker.last_noted() {
             Some(Event::Step { xid, step: Step::Insert(last), then_commits: false, .. }) => {
                 xid.0 == record.layout.xid && last.absorb(&singles)
             }
@@ -248,11 +239,13 @@ impl Savings {
     fn end(&mut self, record: &Record<'_>) -> Result<()> {
         if record.op() == Op::Commit && !is_elaborate_end(record) {
             let xid = Xid(record.layout.xid);
-            match self.events.last_mut() {
+            match self.tracker.last_noted() {
                 Some(Event::Step { xid: last, then_commits, .. }) if *last == xid => {
                     *then_commits = true
                 }
-                _ => self.emit(Event::End { xid, subxids: Box::default(), is_abort: false }),
+                _ => {
+                    self.tracker.emit(Event::End { xid, subxids: Box::default(), is_abort: false })
+                }
             }
             return Ok(());
         }
@@ -261,7 +254,7 @@ impl Savings {
             Some(Xact::Prepare(prepare)) => (prepare.xid(), prepare.subxids().collect()),
             _ => return Ok(()),
         };
-        self.emit(Event::End { xid, subxids, is_abort: record.op() == Op::Abort });
+        self.tracker.emit(Event::End { xid, subxids, is_abort: record.op() == Op::Abort });
         Ok(())
     }
 }
@@ -270,7 +263,7 @@ impl Fold for Savings {
     #[inline(always)]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
         if let Some((xid, top)) = record.xid().zip(record.top_xid()) {
-            self.emit(Event::Subtransaction { xid, top });
+            self.tracker.emit(Event::Subtransaction { xid, top });
         }
         let change = Heap::parse(record)?;
         match &change {
@@ -306,16 +299,16 @@ impl Fold for Savings {
     }
 
     fn append(&mut self, later: Self) -> Result<()> {
+        self.tracker.append(later.tracker)?;
         self.space.append(later.space);
         self.tallies.append(later.tallies);
         self.rest += later.rest;
-        later.events.into_iter().for_each(|event| self.emit(event));
         self.tables.append(later.tables)
     }
 
     fn gap(&mut self, _: Range<Lsn>) {
         self.space.gap();
-        if let Some(tracker) = &mut self.tracker {
+        if let Some(tracker) = self.tracker.state_mut() {
             tracker.close_all();
         }
     }

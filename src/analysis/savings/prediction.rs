@@ -1,4 +1,4 @@
-//! The result of [`Savings`](crate::Savings).
+//! The result of [`Savings`](crate::savings::Savings).
 
 use std::ops::RangeInclusive;
 
@@ -112,13 +112,41 @@ impl Saving {
         self.stats.totals.fpi_bytes
     }
 
-    /// A histogram of the runs of single inserts: a range of lengths, the number of such runs, and
-    /// their rows. The first range is `1..=1`.
-    pub fn run_lengths(&self) -> impl Iterator<Item = (RangeInclusive<u64>, u64, u64)> + use<> {
+    /// A histogram of the runs of single inserts. Its first row is of the runs of one.
+    pub fn run_lengths(&self) -> impl Iterator<Item = RunLengths> + use<> {
         let longest = RUN_BUCKETS.into_iter().skip(1).map(|next| next - 1).chain([u64::MAX]);
         let ranges =
             RUN_BUCKETS.into_iter().zip(longest).map(|(shortest, longest)| shortest..=longest);
-        ranges.zip(self.tally.runs).map(|(range, (runs, rows))| (range, runs, rows))
+        ranges.zip(self.tally.runs).map(|(lengths, (runs, rows))| RunLengths {
+            lengths,
+            runs,
+            rows,
+        })
+    }
+}
+
+/// The runs of single inserts whose lengths are in one range.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RunLengths {
+    lengths: RangeInclusive<u64>,
+    runs: u64,
+    rows: u64,
+}
+
+impl RunLengths {
+    /// The range, in rows. The last one ends at `u64::MAX`.
+    pub fn lengths(&self) -> RangeInclusive<u64> {
+        self.lengths.clone()
+    }
+
+    /// The number of such runs.
+    pub fn runs(&self) -> u64 {
+        self.runs
+    }
+
+    /// The rows in them.
+    pub fn rows(&self) -> u64 {
+        self.rows
     }
 }
 

@@ -9,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 use super::run::{Run, Singles};
 use super::tally::Tally;
 use crate::analysis::by_relation::ByRelation;
+use crate::read::deferred::Sequential;
 use crate::types::Xid;
 
 /// Past this many waiting steps, transactions that are still open are taken for subtransactions.
@@ -136,14 +137,11 @@ pub(super) struct Tracker {
     others: HashMap<Xid, Open>,
 }
 
-impl Tracker {
-    pub(super) fn new(batch_rows: u32) -> Self {
-        let books = Books { batch_rows, tallies: ByRelation::default() };
-        Self { books, current: None, current_state: Open::default(), others: HashMap::default() }
-    }
+impl Sequential for Tracker {
+    type Event = Event;
 
     #[inline]
-    pub(super) fn handle(&mut self, event: Event) {
+    fn handle(&mut self, event: Event) {
         match event {
             // A whole transaction in one row, as is common, needs no following.
             Event::Step { xid, step: Step::Insert(singles), then_commits: true, .. }
@@ -169,6 +167,13 @@ impl Tracker {
             }
             Event::End { xid, subxids, is_abort } => self.end(xid, &subxids, is_abort),
         }
+    }
+}
+
+impl Tracker {
+    pub(super) fn new(batch_rows: u32) -> Self {
+        let books = Books { batch_rows, tallies: ByRelation::default() };
+        Self { books, current: None, current_state: Open::default(), others: HashMap::default() }
     }
 
     #[inline]

@@ -2,10 +2,11 @@
 
 use foldhash::HashMap;
 
-use super::summary::{Effort, Fate, Transaction, TransactionSummary};
+use super::summary::{Effort, Fate, Summary, Transaction};
 use crate::analysis::largest::Largest;
 use crate::analysis::lifecycle::{Running, sorted};
 use crate::analysis::rows::Rows;
+use crate::read::deferred::Sequential;
 use crate::types::{Lsn, OriginId, Relation, Timestamp, Xid};
 
 /// Consecutive records of one xid, with row changes in at most one table.
@@ -54,7 +55,7 @@ pub(super) struct Ledger {
     /// Xids from this one on began in the range. It is moved up before wraparound could fool it.
     pub(super) first_new: Option<Xid>,
     largest: Largest<Transaction>,
-    totals: TransactionSummary,
+    totals: Summary,
 }
 
 impl Transaction {
@@ -79,48 +80,11 @@ impl Transaction {
     }
 }
 
-impl Ledger {
-    pub(super) fn new(wanted: usize) -> Self {
-        Self {
-            open: HashMap::default(),
-            tops: HashMap::default(),
-            last_undone: None,
-            newest: None,
-            first_new: None,
-            largest: Largest::new(wanted),
-            totals: TransactionSummary::default(),
-        }
-    }
+impl Sequential for Ledger {
+    type Event = Event;
 
     #[inline]
-    fn begin(&mut self, xid: Xid) -> Transaction {
-        const FAR: u32 = 1 << 30;
-        if self.newest.is_none_or(|newest| newest.precedes(xid)) {
-            self.newest = Some(xid);
-            if let Some(first) =
-                self.first_new.as_mut().filter(|first| first.precedes(Xid(xid.0.wrapping_sub(FAR))))
-            {
-                *first = Xid(xid.0.wrapping_sub(FAR));
-            }
-        }
-        Transaction {
-            xid,
-            may_predate: self.first_new.is_none_or(|first| xid.precedes(first)),
-            ..Transaction::default()
-        }
-    }
-
-    fn entry(&mut self, xid: Xid) -> &mut Transaction {
-        let fresh = self.begin(xid);
-        self.open.entry(xid).or_insert(fresh)
-    }
-
-    fn take(&mut self, xid: Xid) -> Transaction {
-        self.open.remove(&xid).unwrap_or_else(|| self.begin(xid))
-    }
-
-    #[inline]
-    pub(super) fn handle(&mut self, event: Event) {
+    fn handle(&mut self, event: Event) {
         match event {
             // A whole transaction at once, as is common, needs no place among the open ones.
             Event::Activity(activity @ Activity { xid, commit: Some(time), .. })
@@ -160,6 +124,47 @@ impl Ledger {
                 self.tops.retain(|_, top| !running.has_lost(*top));
             }
         }
+    }
+}
+
+impl Ledger {
+    pub(super) fn new(wanted: usize) -> Self {
+        Self {
+            open: HashMap::default(),
+            tops: HashMap::default(),
+            last_undone: None,
+            newest: None,
+            first_new: None,
+            largest: Largest::new(wanted),
+            totals: Summary::default(),
+        }
+    }
+
+    #[inline]
+    fn begin(&mut self, xid: Xid) -> Transaction {
+        const FAR: u32 = 1 << 30;
+        if self.newest.is_none_or(|newest| newest.precedes(xid)) {
+            self.newest = Some(xid);
+            if let Some(first) =
+                self.first_new.as_mut().filter(|first| first.precedes(Xid(xid.0.wrapping_sub(FAR))))
+            {
+                *first = Xid(xid.0.wrapping_sub(FAR));
+            }
+        }
+        Transaction {
+            xid,
+            may_predate: self.first_new.is_none_or(|first| xid.precedes(first)),
+            ..Transaction::default()
+        }
+    }
+
+    fn entry(&mut self, xid: Xid) -> &mut Transaction {
+        let fresh = self.begin(xid);
+        self.open.entry(xid).or_insert(fresh)
+    }
+
+    fn take(&mut self, xid: Xid) -> Transaction {
+        self.open.remove(&xid).unwrap_or_else(|| self.begin(xid))
     }
 
     fn end(&mut self, Ending { xid, fate, time, subxids, dropped, was_prepared }: Ending) {
@@ -223,14 +228,21 @@ impl Ledger {
         }
         for transaction in xids.iter().filter_map(|xid| self.open.remove(xid)).collect::<Vec<_>>() {
             self.close(
-                Transaction { fate: fate.unwrap_or(transaction.fate), ..transaction },
+                Transaction {
+                    fate: fate.filter(|_| !transaction.met_gap).unwrap_or(transaction.fate),
+                    ..transaction
+                },
                 |_| {},
             );
         }
     }
 
-    pub(super) fn into_summary(mut self) -> TransactionSummary {
+    pub(super) fn gap(&mut self) {
+        self.open.values_mut().for_each(|transaction| transaction.met_gap = true);
+    }
+
+    pub(super) fn into_summary(mut self) -> Summary {
         self.close_all(sorted(self.open.keys().copied()), None);
-        TransactionSummary { largest: self.largest.into_sorted(), ..self.totals }
+        Summary { largest: self.largest.into_sorted(), ..self.totals }
     }
 }

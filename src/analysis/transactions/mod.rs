@@ -1,10 +1,12 @@
 //! Finds the largest transactions, and what was rolled back.
 
 mod ledger;
-pub(crate) mod summary;
+mod summary;
+
+use std::ops::Range;
 
 use ledger::{Activity, Ending, Event, Ledger};
-use summary::{Fate, TransactionSummary};
+pub use summary::{Effort, Fate, Summary, Transaction};
 
 use super::lifecycle::{Running, links};
 use super::rows::Rows;
@@ -12,11 +14,12 @@ use crate::error::Result;
 use crate::format::ops::{Class, Op};
 use crate::format::parse;
 use crate::format::record::Record;
+use crate::read::deferred::Deferred;
 use crate::read::fold::Fold;
 use crate::rmgr::heap::Heap;
 use crate::rmgr::misc::{FileTruncate, view};
 use crate::rmgr::xact::{Xact, is_elaborate_end};
-use crate::types::{Relation, Xid};
+use crate::types::{Lsn, Relation, Xid};
 
 /// A [`Fold`] that follows transactions to their ends. Memory follows the open ones.
 ///
@@ -24,7 +27,8 @@ use crate::types::{Relation, Xid};
 /// back. Otherwise one may be listed as an aborted transaction of its own; the totals are right.
 ///
 /// ```
-/// use walstat::{Fate, Scan, Transactions, WalSet};
+/// use walstat::transactions::{Fate, Transactions};
+/// use walstat::{Scan, WalSet};
 ///
 /// let mut transactions = Transactions::new(10);
 /// Scan::new().run(&WalSet::open("testdata/single-insert")?, &mut transactions)?;
@@ -35,37 +39,27 @@ use crate::types::{Relation, Xid};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Transactions {
-    /// A fork has none, and keeps its events for the original's.
-    ledger: Option<Box<Ledger>>,
-    events: Vec<Event>,
+    ledger: Deferred<Ledger>,
 }
 
 impl Transactions {
     /// A fold that keeps the `largest` transactions in full, and the totals of all.
     pub fn new(largest: usize) -> Self {
-        Self { ledger: Some(Box::new(Ledger::new(largest))), events: Vec::new() }
+        Self { ledger: Deferred::new(Ledger::new(largest)) }
     }
 
     /// Learns from a fold of the WAL just before the range which transactions began earlier.
     #[must_use]
     pub fn preceded_by(mut self, earlier: &Self) -> Self {
-        if let Some((ledger, earlier)) = self.ledger.as_mut().zip(earlier.ledger.as_ref()) {
+        if let Some((ledger, earlier)) = self.ledger.state_mut().zip(earlier.ledger.state()) {
             ledger.first_new = earlier.newest.map(|newest| Xid(newest.0.wrapping_add(1)));
         }
         self
     }
 
     /// The result for the records so far.
-    pub fn summary(&self) -> TransactionSummary {
-        self.ledger.clone().map(|ledger| ledger.into_summary()).unwrap_or_default()
-    }
-
-    #[inline(always)]
-    fn emit(&mut self, event: Event) {
-        match &mut self.ledger {
-            Some(ledger) => ledger.handle(event),
-            None => self.events.push(event),
-        }
+    pub fn summary(&self) -> Summary {
+        self.ledger.state().cloned().map(Ledger::into_summary).unwrap_or_default()
     }
 
     #[inline(always)]
@@ -82,7 +76,7 @@ impl Transactions {
         }
         let rows = [rows.inserted, rows.updated, rows.deleted].map(|count| count as u32);
         let commit = if is_plain_commit { Some(view(record, parse::timestamp)?) } else { None };
-        match self.events.last_mut() {
+        match self.ledger.last_noted() {
             // A chunk is at most 1 GiB, so only false row counts could overflow.
             Some(Event::Activity(last))
                 if last.xid == xid
@@ -100,7 +94,7 @@ impl Transactions {
             }
             _ => {
                 let (span, origin) = ((record.lsn(), record.end_lsn()), record.origin());
-                self.emit(Event::Activity(Activity {
+                self.ledger.emit(Event::Activity(Activity {
                     xid,
                     span,
                     records: 1,
@@ -138,7 +132,7 @@ impl Transactions {
             _ => return Ok(()),
         };
         self.count(record, ending.xid, false)?;
-        self.emit(Event::End(Box::new(ending)));
+        self.ledger.emit(Event::End(Box::new(ending)));
         Ok(())
     }
 }
@@ -146,15 +140,15 @@ impl Transactions {
 impl Fold for Transactions {
     #[inline(always)]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
-        links(record, |xid, top| self.emit(Event::Link { xid, top }))?;
+        links(record, |xid, top| self.ledger.emit(Event::Link { xid, top }))?;
         let is_plain_commit = record.op() == Op::Commit && !is_elaborate_end(record);
         match (record.op(), record.xid()) {
             _ if record.layout.class == Class::Commit && !is_plain_commit => {
                 return self.end(record);
             }
-            (Op::RunningXacts, _) => self.emit(Event::Running(Running::of(record)?)),
+            (Op::RunningXacts, _) => self.ledger.emit(Event::Running(Running::of(record)?)),
             (Op::FileTruncate, Some(xid)) => {
-                self.emit(Event::Truncate {
+                self.ledger.emit(Event::Truncate {
                     xid,
                     relation: view(record, FileTruncate::parse)?.relation,
                 });
@@ -165,11 +159,14 @@ impl Fold for Transactions {
     }
 
     fn fork(&self) -> Self {
-        Self { ledger: None, events: Vec::new() }
+        Self { ledger: Deferred::fork() }
     }
 
     fn append(&mut self, later: Self) -> Result<()> {
-        later.events.into_iter().for_each(|event| self.emit(event));
-        Ok(())
+        self.ledger.append(later.ledger)
+    }
+
+    fn gap(&mut self, _: Range<Lsn>) {
+        self.ledger.state_mut().into_iter().for_each(Ledger::gap);
     }
 }

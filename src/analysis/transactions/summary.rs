@@ -1,4 +1,4 @@
-//! The results of [`Transactions`](crate::Transactions).
+//! The results of [`Transactions`](crate::transactions::Transactions).
 
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ pub enum Fate {
     Aborted,
     /// It is prepared, and waits for its second phase.
     Prepared,
-    /// It has not ended.
+    /// It has not ended, or it ended in damaged WAL that was skipped.
     #[default]
     Open,
 }
@@ -99,6 +99,8 @@ pub struct Transaction {
     pub(super) dropped: Vec<Relation>,
     pub(super) origin: Option<OriginId>,
     pub(super) may_predate: bool,
+    /// Its end may be in WAL that was skipped.
+    pub(super) met_gap: bool,
 }
 
 impl Transaction {
@@ -173,13 +175,13 @@ impl Transaction {
 
 /// The largest transactions, and the totals of all.
 #[derive(Clone, Debug, Default)]
-pub struct TransactionSummary {
+pub struct Summary {
     pub(super) largest: Vec<Transaction>,
     pub(super) counts: [u64; 4],
     pub(super) effort: Effort,
 }
 
-impl TransactionSummary {
+impl Summary {
     /// The transactions with the most bytes, largest first.
     pub fn largest(&self) -> &[Transaction] {
         &self.largest

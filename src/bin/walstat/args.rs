@@ -89,7 +89,7 @@ impl Size {
 
     /// As `logical_decoding_work_mem` is given.
     pub fn in_kilobytes(text: &str) -> Result<Self> {
-        Self::parse(text, 1024, Self(walstat::Slot::LEAST_WORK_MEM))
+        Self::parse(text, 1024, Self(walstat::decoding::Slot::LEAST_WORK_MEM))
     }
 
     /// As `shared_buffers` is given.

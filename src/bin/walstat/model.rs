@@ -4,7 +4,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use walstat::{BufferCache, Estimate, Profile, Relation, Work};
+use walstat::Relation;
+use walstat::replay::{BufferCache, Estimate, Profile, Work};
 
 use crate::args::Size;
 
@@ -72,7 +73,7 @@ impl Model {
     }
 
     pub fn seconds(&self, work: Work) -> f64 {
-        self.profile.seconds(&self.work(work))
+        self.profile.redo_seconds(&self.work(work))
     }
 
     pub fn estimate(&self, work: Work) -> Estimate {
@@ -82,7 +83,7 @@ impl Model {
     /// The seconds of one relation, or for `None` of all the WAL.
     pub fn seconds_of(&self, relation: Option<Relation>, work: Work) -> f64 {
         match self.cache.as_ref().zip(relation) {
-            Some((cache, relation)) => self.profile.seconds(&cache.apply_to(relation, work)),
+            Some((cache, relation)) => self.profile.redo_seconds(&cache.apply_to(relation, work)),
             None => self.seconds(work),
         }
     }

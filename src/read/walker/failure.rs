@@ -68,6 +68,8 @@ impl Walker<'_> {
             self.stop(End::Range);
         } else if chunk.is_past_the_end() && self.doubt.is_some() {
             self.conclude();
+        } else if chunk.start == chunk.end && !chunk.is_past_the_end() {
+            self.outcome.warnings.extend(chunk.flaw.clone());
         } else if position < chunk.start {
             let message = match Lsn(chunk.start) {
                 _ if chunk.is_past_the_end() => "there is no WAL this far".to_owned(),

@@ -1,7 +1,6 @@
 //! The search for readable WAL after a failed check. It is what tells damage from the end.
 
 use crate::format::crc::Crc;
-use crate::format::fault::Fault;
 use crate::format::layout::{self, RECORD_HEADER};
 use crate::format::page::{PAGE, WalFormat, page_start};
 use crate::read::framer::Piece;
@@ -29,8 +28,14 @@ pub(crate) fn hunt(
         if from == page {
             match format.check_page(piece.from(page), page, 0) {
                 Ok(_) => return Some(Lead::Page(page)),
-                Err(Fault::StalePage(_)) if format.segment_start(page) == page => {
-                    *position += format.segment_len();
+                // Its first page has been searched all the same, in case the WAL ends there.
+                Err(_)
+                    if format.is_recycled(
+                        piece.from(page.wrapping_sub(PAGE)),
+                        page.wrapping_sub(PAGE),
+                    ) =>
+                {
+                    *position = page.next_multiple_of(format.segment_len());
                     continue;
                 }
                 Err(_) => {}

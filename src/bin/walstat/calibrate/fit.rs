@@ -1,7 +1,7 @@
 //! Finds the prices, none negative, that explain measured times best.
 
 use ndarray::{Array1, Array2};
-use walstat::{Cost, Work};
+use walstat::replay::{Cost, Work};
 
 /// A time to explain, and the whole time that an error in it is relative to.
 pub struct Sample {

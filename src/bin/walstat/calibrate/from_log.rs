@@ -4,7 +4,8 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use walstat::{Profile, Stats};
+use walstat::Stats;
+use walstat::replay::Profile;
 
 use crate::args::Input;
 use crate::lab::recovery_log::last_redo;
@@ -59,7 +60,8 @@ pub fn calibrate(log: &Path, mut input: Input, mut model: Model) -> Result<Scale
         redo.last,
         super::today()
     );
-    let profile =
-        super::profile(source, base.bounds(), |phase, cost| base.price(phase, cost) * factor);
+    let profile = super::profile(source, base.bound_factors(), |phase, cost| {
+        base.price(phase, cost) * factor
+    });
     Ok(Scaled { profile, measured: redo.seconds, predicted })
 }

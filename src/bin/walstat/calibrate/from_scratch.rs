@@ -5,7 +5,8 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use walstat::{BufferCache, Cost, PgVersion, Phase, Profile, Scan, Stats, WalFormat, WalSet, Work};
+use walstat::replay::{BufferCache, Cost, Phase, Profile, Work};
+use walstat::{PgVersion, Scan, Stats, WalFormat, WalSet};
 
 use super::fit::{self, Sample};
 use super::workloads;
@@ -114,7 +115,8 @@ fn fitted(measured: &[Measured<Work>], source: String) -> Calibration {
     let standby = fit(&STANDBY_COSTS, &|trial| trial.best_catch_up.max(SHORTEST_SECONDS), &redo_of);
 
     let default = Profile::default();
-    let speed = median(measured.iter().map(|trial| redo_of(trial) / default.seconds(&trial.wal)));
+    let speed =
+        median(measured.iter().map(|trial| redo_of(trial) / default.redo_seconds(&trial.wal)));
     let price = |phase, cost| {
         let prices = match phase {
             Phase::Restart => &restart,
@@ -126,9 +128,9 @@ fn fitted(measured: &[Measured<Work>], source: String) -> Calibration {
         prices.iter().find(|(priced, _)| *priced == cost).map_or(0.0, |(_, price)| *price)
     };
     let profile = super::profile(source, 1.0..=1.0, price);
-    let workloads = measured
-        .iter()
-        .map(|trial| (trial.workload.name.clone(), redo_of(trial), profile.seconds(&trial.wal)));
+    let workloads = measured.iter().map(|trial| {
+        (trial.workload.name.clone(), redo_of(trial), profile.redo_seconds(&trial.wal))
+    });
     let mut calibration = Calibration { workloads: workloads.collect(), profile };
 
     // The fit is to best times, so the high bound also allows for how much slower a trial can be.
@@ -140,6 +142,6 @@ fn fitted(measured: &[Measured<Work>], source: String) -> Calibration {
     );
     let bounds =
         super::rounded(1.0 / (1.0 + margin))..=super::rounded((1.0 + margin) * spread.max(1.0));
-    calibration.profile = calibration.profile.with_bounds(bounds);
+    calibration.profile = calibration.profile.with_bound_factors(bounds);
     calibration
 }

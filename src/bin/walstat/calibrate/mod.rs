@@ -5,7 +5,7 @@ pub mod from_log;
 pub mod from_scratch;
 mod workloads;
 
-use walstat::{Cost, Phase, Profile};
+use walstat::replay::{Cost, Phase, Profile};
 
 /// The name of a profile that is made here: this machine's.
 fn host() -> String {
@@ -28,8 +28,8 @@ fn profile(
     bounds: std::ops::RangeInclusive<f64>,
     price: impl Fn(Phase, Cost) -> f64,
 ) -> Profile {
-    let blank =
-        Profile::new(host(), source).with_bounds(rounded(*bounds.start())..=rounded(*bounds.end()));
+    let blank = Profile::new(host(), source)
+        .with_bound_factors(rounded(*bounds.start())..=rounded(*bounds.end()));
     let all = Phase::ALL.iter().flat_map(|&phase| Cost::ALL.iter().map(move |&cost| (phase, cost)));
     all.fold(blank, |profile, (phase, cost)| {
         profile.with_price(phase, cost, rounded(price(phase, cost)))

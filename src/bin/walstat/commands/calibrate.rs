@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use walstat::Profile;
+use walstat::replay::Profile;
 
 use super::Status;
 use crate::args::{Input, Reading};

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::json;
-use walstat::{Estimate, Outcome, Stats, Totals};
+use walstat::replay::Estimate;
+use walstat::{Outcome, Stats, Totals};
 
 use super::{Status, stats};
 use crate::args::{Input, Reading};

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use walstat::{Decoding, Relation, Simulation, Slot};
+use walstat::Relation;
+use walstat::decoding::{Decoding, Simulation, Slot};
 
 use super::Status;
 use crate::args::{Input, Size};
@@ -21,7 +22,6 @@ const COUNTERS: [&str; 7] = [
     "stream_count",
     "stream_bytes",
 ];
-const FIRST_TO_STREAM: u8 = 14;
 
 #[derive(clap::Args, Debug)]
 #[group(skip)]
@@ -52,16 +52,12 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Status> {
         let (names, wal) = (self.names.load()?, self.input.open()?);
-        let version = wal.format().version();
-        ensure!(
-            !self.streaming || version.get() >= FIRST_TO_STREAM,
-            "PostgreSQL {version} cannot stream; leave out --streaming"
-        );
         let database =
             self.database.as_deref().map(|text| names.find_database(text)).transpose()?;
         let published =
             (!self.published.is_empty()).then(|| names.find_tables(&self.published)).transpose()?;
-        let mut decoding = Decoding::new(self.work_mem.iter().map(|size| size.0), self.streaming);
+        let mut decoding =
+            Decoding::new(self.work_mem.iter().map(|size| size.0)).streaming(self.streaming);
         let outcome = self.input.reading.scan(&wal, &mut decoding)?;
         ensure!(
             decoding.is_logical(),

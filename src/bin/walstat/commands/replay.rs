@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use walstat::{Cost, Phase, Relation, Stats, Tables};
+use walstat::replay::{Cost, Phase};
+use walstat::{Relation, Stats, Tables};
 
 use super::Status;
 use crate::args::Input;

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use walstat::{Batching, Savings, Stats, Tables};
+use walstat::savings::{Batching, Savings};
+use walstat::{Stats, Tables};
 
 use super::compare::{self, Side};
 use super::{Status, replay, savings, stats, tables, transactions};

@@ -5,7 +5,8 @@ use std::num::NonZeroU32;
 use anyhow::Result;
 use clap::ValueEnum;
 use serde_json::{Value, json};
-use walstat::{Batching, Footprint, Prediction, Relation, Saving, Savings};
+use walstat::Relation;
+use walstat::savings::{Batching, Footprint, Prediction, Saving, Savings};
 
 use super::Status;
 use crate::args::Input;
@@ -154,8 +155,9 @@ pub fn tables_table(prediction: &Prediction, names: &Names, model: &Model, top: 
 
 fn runs_table(total: &Saving) -> Table {
     const BAR: f64 = 30.0;
-    let all = total.run_lengths().map(|(.., rows)| rows).sum();
-    let rows = total.run_lengths().filter(|(_, runs, _)| *runs > 0).map(|(lengths, runs, rows)| {
+    let all = total.run_lengths().map(|bucket| bucket.rows()).sum();
+    let rows = total.run_lengths().filter(|bucket| bucket.runs() > 0).map(|bucket| {
+        let (lengths, runs, rows) = (bucket.lengths(), bucket.runs(), bucket.rows());
         let lengths = match lengths.into_inner() {
             (1, _) => "1".to_owned(),
             (shortest, u64::MAX) => format!("{} or more", Count(shortest)),
@@ -175,8 +177,8 @@ pub fn limits(total: &Saving) -> Vec<String> {
     let observed = total.observed();
     let (of_wal, of_rows) =
         (|bytes| ratio(bytes, observed.wal_bytes()), |rows| ratio(rows, total.rows()));
-    let in_runs: u64 = total.run_lengths().map(|(.., rows)| rows).sum();
-    let alone = total.run_lengths().next().map_or(0, |(.., rows)| rows);
+    let in_runs: u64 = total.run_lengths().map(|bucket| bucket.rows()).sum();
+    let alone = total.run_lengths().next().map_or(0, |bucket| bucket.rows());
     let width = ratio(total.row_bytes(), total.rows());
     let wide = format!(
         "the WAL is the data of wide rows, {width:.0} bytes each; batching saves only about 45 bytes a row"
@@ -250,7 +252,8 @@ fn json(prediction: &Prediction, names: &Names, model: &Model) -> Value {
         })
     };
     let total = prediction.total();
-    let runs = total.run_lengths().map(|(lengths, runs, rows)| {
+    let runs = total.run_lengths().map(|bucket| {
+        let (lengths, runs, rows) = (bucket.lengths(), bucket.runs(), bucket.rows());
         let longest = Some(*lengths.end()).filter(|&longest| longest != u64::MAX);
         json!({"shortest": lengths.start(), "longest": longest, "runs": runs, "rows": rows})
     });

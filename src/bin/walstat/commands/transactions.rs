@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use walstat::{
-    Effort, Fate, Lsn, Timestamp, Transaction, TransactionSummary, Transactions, WalSet,
-};
+use walstat::transactions::{Effort, Fate, Summary, Transaction, Transactions};
+use walstat::{Lsn, Timestamp, WalSet};
 
 use super::{Status, tables};
 use crate::args::{Input, Reading};
@@ -94,7 +93,7 @@ pub fn fold(top: usize, wal: &WalSet, reading: &Reading) -> Result<Transactions>
     Ok(Transactions::new(top).preceded_by(&earlier))
 }
 
-pub fn headline(summary: &TransactionSummary) -> String {
+pub fn headline(summary: &Summary) -> String {
     let counts = FATES.iter().filter(|&&fate| fate == Fate::Committed || summary.count(fate) > 0);
     let counts: Vec<_> =
         counts.map(|&fate| format!("{} {}", Count(summary.count(fate)), fate.as_str())).collect();
@@ -112,7 +111,7 @@ pub fn headline(summary: &TransactionSummary) -> String {
     )
 }
 
-pub fn notes(summary: &TransactionSummary) -> impl Iterator<Item = String> {
+pub fn notes(summary: &Summary) -> impl Iterator<Item = String> {
     let predates = summary.largest().iter().any(Transaction::may_predate_range);
     let notes = [
         (predates, "* It may have begun before this WAL does, so its figures may be too low."),
@@ -137,7 +136,7 @@ fn utc(time: Timestamp) -> Option<jiff::Timestamp> {
     jiff::Timestamp::from_microsecond(time.unix_micros()).ok()
 }
 
-pub fn sizes_table(summary: &TransactionSummary) -> Table {
+pub fn sizes_table(summary: &Summary) -> Table {
     let rows = summary.largest().iter().map(|transaction| {
         let effort = transaction.effort();
         [
@@ -168,7 +167,7 @@ pub fn sizes_table(summary: &TransactionSummary) -> Table {
     )
 }
 
-fn places_table(summary: &TransactionSummary) -> Table {
+fn places_table(summary: &Summary) -> Table {
     let rows = summary.largest().iter().map(|transaction| {
         [
             xid_cell(transaction),
@@ -185,7 +184,7 @@ fn places_table(summary: &TransactionSummary) -> Table {
     Table::new(["Xid", "Ended (UTC)", "From", "To", "Subtransactions", "Origin"], rows)
 }
 
-pub fn tables_table(summary: &TransactionSummary, names: &Names) -> Table {
+pub fn tables_table(summary: &Summary, names: &Names) -> Table {
     let listed = |relations: Vec<walstat::Relation>| {
         let shown: Vec<_> =
             relations.iter().take(TABLES_SHOWN).map(|relation| names.label(*relation)).collect();

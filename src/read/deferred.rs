@@ -1,0 +1,66 @@
+//! The state of a fold that depends on order. The original has it; a fork only notes events for it.
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// State that takes events one at a time, in WAL order.
+pub(crate) trait Sequential {
+    type Event: Clone + std::fmt::Debug;
+
+    fn handle(&mut self, event: Self::Event);
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Deferred<S: Sequential> {
+    Original(Box<S>),
+    Fork(Vec<S::Event>),
+}
+
+impl<S: Sequential> Deferred<S> {
+    pub(crate) fn new(state: S) -> Self {
+        Self::Original(Box::new(state))
+    }
+
+    pub(crate) fn fork() -> Self {
+        Self::Fork(Vec::new())
+    }
+
+    #[inline(always)]
+    pub(crate) fn emit(&mut self, event: S::Event) {
+        match self {
+            Self::Original(state) => state.handle(event),
+            Self::Fork(events) => events.push(event),
+        }
+    }
+
+    /// The event that a fork noted last, so that the next can be merged into it.
+    #[inline(always)]
+    pub(crate) fn last_noted(&mut self) -> Option<&mut S::Event> {
+        match self {
+            Self::Original(_) => None,
+            Self::Fork(events) => events.last_mut(),
+        }
+    }
+
+    pub(crate) fn state(&self) -> Option<&S> {
+        match self {
+            Self::Original(state) => Some(state),
+            Self::Fork(_) => None,
+        }
+    }
+
+    pub(crate) fn state_mut(&mut self) -> Option<&mut S> {
+        match self {
+            Self::Original(state) => Some(state),
+            Self::Fork(_) => None,
+        }
+    }
+
+    pub(crate) fn append(&mut self, later: Self) -> Result<()> {
+        let Self::Fork(events) = later else {
+            let message = "this fold depends on order, so only a fork can be appended to it; scan on with one fold instead";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        };
+        events.into_iter().for_each(|event| self.emit(event));
+        Ok(())
+    }
+}
