@@ -1,8 +1,12 @@
-//! Measures the space that records take in the log.
+//! Measures the space that records take in the log, and the time that they span.
+
+use std::ops::RangeInclusive;
 
 use crate::format::ops::Op;
 use crate::format::page::align8;
+use crate::format::parse;
 use crate::format::record::Record;
+use crate::types::Timestamp;
 
 /// The distance that consecutive records cover, less what SWITCH records skip.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,6 +17,8 @@ pub(crate) struct Space {
     /// The space of earlier runs.
     closed: u64,
     skipped: u64,
+    /// Of the first commit and the last.
+    times: Option<(Timestamp, Timestamp)>,
 }
 
 impl Space {
@@ -24,6 +30,10 @@ impl Space {
         self.end = record.layout.next;
         if record.op() == Op::Switch {
             self.skipped += record.layout.next - align8(record.layout.end);
+        } else if record.op() == Op::Commit
+            && let Ok((_, time)) = parse::timestamp(record.main_data())
+        {
+            self.times.get_or_insert((time, time)).1 = time;
         }
     }
 
@@ -34,11 +44,18 @@ impl Space {
         self.end = self.end.max(later.end);
         self.closed += later.closed;
         self.skipped += later.skipped;
+        if let Some(times) = later.times {
+            self.times.get_or_insert(times).1 = times.1;
+        }
     }
 
     pub(crate) fn gap(&mut self) {
         self.closed += self.end.saturating_sub(self.start);
         (self.start, self.end) = (0, 0);
+    }
+
+    pub(crate) fn commit_times(&self) -> Option<RangeInclusive<Timestamp>> {
+        self.times.map(|(first, last)| first..=last)
     }
 
     pub(crate) fn bytes(&self) -> u64 {

@@ -1,7 +1,7 @@
 //! Totals by record type, and single against multi inserts.
 
 use std::collections::BTreeMap;
-use std::ops::{AddAssign, Range};
+use std::ops::{AddAssign, Range, RangeInclusive};
 
 use super::space::Space;
 use crate::error::Result;
@@ -11,7 +11,7 @@ use crate::format::version::Dialect;
 use crate::read::fold::Fold;
 use crate::replay::work::{Cost, Work};
 use crate::rmgr::heap::Heap;
-use crate::types::{Lsn, Rmgr};
+use crate::types::{Lsn, Rmgr, Timestamp};
 
 /// A number of records and their lengths, as in a row of `pg_waldump --stats`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -157,6 +157,11 @@ impl Stats {
     /// The space used: the LSN distance, with page headers and alignment, less what SWITCH skips.
     pub fn wal_bytes(&self) -> u64 {
         self.space.bytes()
+    }
+
+    /// The times of the first commit and the last, which tell what period the WAL covers.
+    pub fn commit_times(&self) -> Option<RangeInclusive<Timestamp>> {
+        self.space.commit_times()
     }
 
     /// The totals of each record type that occurs, most bytes first.

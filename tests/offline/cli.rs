@@ -145,3 +145,16 @@ fn a_closed_pipe_is_a_quiet_exit() {
         assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &b""[..]), "{command}");
     }
 }
+
+#[test]
+fn the_period_is_that_of_the_commits_and_a_mistyped_command_is_recognised() {
+    let json = walstat!("stats --format json", fixture("pg18")).json();
+    let commits = walstat!("dump --type COMMIT --format json", fixture("pg18")).ok();
+    let time = |value: &Value| value.as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    let of_line = |line: Option<&str>| {
+        time(&serde_json::from_str::<Value>(line.unwrap()).unwrap()["fields"]["time"])
+    };
+    assert_eq!(time(&json["first_commit_time"]), of_line(commits.lines().next()));
+    assert_eq!(time(&json["last_commit_time"]), of_line(commits.lines().last()));
+    walstat!("savigns", fixture("pg18")).fails(2, &["did you mean savings"]);
+}

@@ -67,7 +67,7 @@ pub fn stats(path: impl AsRef<Path>) -> (Stats, Outcome) {
     (stats, outcome)
 }
 
-/// Plain segments in a scratch directory.
+/// Plain segments in a scratch directory: not under /tmp, which may lack direct I/O.
 pub struct Copy {
     pub directory: TempDir,
     pub files: Vec<PathBuf>,
@@ -79,7 +79,7 @@ impl Copy {
     }
 
     pub fn holding(files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Self {
-        let directory = TempDir::new().unwrap();
+        let directory = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let write = |(name, bytes): (String, Vec<u8>)| {
             let path = directory.path().join(name);
             fs::create_dir_all(path.parent().unwrap()).unwrap();

@@ -132,3 +132,21 @@ fn a_names_file_from_a_spreadsheet_reads_the_same_or_says_why_not() {
             .contains(",'=1+1,")
     );
 }
+
+#[test]
+fn with_names_a_table_is_ranked_with_its_indexes() {
+    let json = walstat!("stats --by table --format json", fixture("pg18")).json();
+    let [first, second, third] =
+        [0, 1, 2].map(|index| json["tables"][index]["relation"].as_str().unwrap());
+    let names = format!(
+        "relation,name,table\n{first},alone,\n{second},indexed,\n{third},its_index,indexed"
+    );
+    let names = Copy::holding([("names".to_owned(), names.into())]);
+    let text = walstat!("stats --by table --names", names.files[0], fixture("pg18")).ok();
+    let ranked =
+        text.lines().skip_while(|line| !line.starts_with("Tables that write most")).skip(2).take(2);
+    assert_eq!(
+        ranked.map(|line| line.split(' ').next().unwrap()).collect::<Vec<_>>(),
+        ["indexed", "alone"]
+    );
+}

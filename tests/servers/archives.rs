@@ -255,7 +255,10 @@ fn following_a_server_that_recycles_ends_with_the_totals_of_its_archive() -> Res
         "nothing was recycled"
     );
     let end = finish_archiving(&cluster)?;
-    kill(nix::unistd::Pid::from_raw(follower.0.id() as i32), Signal::SIGINT)?;
+    // Twice, as `timeout` does.
+    for _ in 0..2 {
+        kill(nix::unistd::Pid::from_raw(follower.0.id() as i32), Signal::SIGINT)?;
+    }
     let json: Value = serde_json::from_reader(follower.0.stdout.take().unwrap())?;
     let mut ticks = String::new();
     follower.0.stderr.take().unwrap().read_to_string(&mut ticks)?;

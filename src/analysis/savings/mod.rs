@@ -7,7 +7,7 @@ mod tally;
 mod tracker;
 
 use std::num::NonZeroU32;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 pub use prediction::{Footprint, Prediction, RunLengths, Saving};
 use run::Singles;
@@ -26,7 +26,7 @@ use crate::read::fold::Fold;
 use crate::rmgr::heap::{Heap, Insert, MultiInsert};
 use crate::rmgr::tuple::Tuple;
 use crate::rmgr::xact::{Xact, is_elaborate_end};
-use crate::types::{Lsn, Xid};
+use crate::types::{Lsn, Timestamp, Xid};
 
 /// Which inserts are taken to be batched.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -99,6 +99,11 @@ impl Savings {
     #[must_use]
     pub fn subscriber(self, as_subscriber: bool) -> Self {
         Self { as_subscriber, ..self }
+    }
+
+    /// The times of the first commit and the last, which tell what period the WAL covers.
+    pub fn commit_times(&self) -> Option<RangeInclusive<Timestamp>> {
+        self.space.commit_times()
     }
 
     /// The prediction for the records so far.

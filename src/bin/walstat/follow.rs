@@ -1,8 +1,8 @@
 //! Keeps reading WAL as it is written, until Ctrl-C.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -13,6 +13,7 @@ use crate::input::tell_problems;
 
 /// Short, since a busy server keeps a finished segment only until its next checkpoint.
 const PAUSE: Duration = Duration::from_millis(100);
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Calls `caught_up` each time the end of the WAL is reached. The files are listed afresh each
 /// time, so new, renamed and recycled segments and new timelines need no special care.
@@ -25,13 +26,23 @@ pub fn follow<F: Fold>(
         *path == *"-" || path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
     };
     ensure!(!input.paths.iter().any(is_stream), "--follow needs files or a directory, not a pipe");
-    let is_stopped = Arc::new(AtomicBool::new(false));
+    let [is_stopped, may_kill] = [(); 2].map(|()| Arc::new(AtomicBool::new(false)));
     for signal in [SIGINT, SIGTERM] {
-        // A second Ctrl-C does not wait for a long scan to finish.
-        signal_hook::flag::register_conditional_default(signal, Arc::clone(&is_stopped))?;
+        signal_hook::flag::register_conditional_default(signal, Arc::clone(&may_kill))?;
         signal_hook::flag::register(signal, Arc::clone(&is_stopped))?;
     }
-    let (options, scan) = (input.reading.options().live(true), input.reading.plan()?);
+    // If a long scan holds up the totals, another Ctrl-C ends it. Not at once, because `timeout`
+    // sends its signal twice.
+    let noticed = OnceLock::new();
+    let watch = |_| {
+        if is_stopped.load(Ordering::Relaxed)
+            && noticed.get_or_init(Instant::now).elapsed() > PATIENCE
+        {
+            may_kill.store(true, Ordering::Relaxed);
+        }
+    };
+    let (options, scan) =
+        (input.reading.options().live(true), input.reading.plan()?.progress(&watch));
     let mut so_far: Option<Outcome> = None;
     loop {
         // Read once more after the signal, so that the totals have all that was written before it.

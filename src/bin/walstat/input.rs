@@ -96,7 +96,14 @@ impl Input {
             ensure!(self.paths.len() == 1, "standard input must be the only input");
             return Ok(self.reading.options().open_stream(std::io::stdin(), "standard input")?);
         }
-        Ok(self.reading.options().open(&self.paths)?)
+        self.reading.options().open(&self.paths).map_err(|error| {
+            match error.io_error().map(std::io::Error::kind) {
+                Some(std::io::ErrorKind::PermissionDenied) => {
+                    anyhow::anyhow!("{error}; run walstat as the owner, usually postgres")
+                }
+                _ => error.into(),
+            }
+        })
     }
 
     pub fn scan(&self, fold: &mut impl Fold) -> Result<Outcome> {

@@ -97,11 +97,11 @@ impl Model {
         let caveat = if self.is_calibrated {
             ""
         } else {
-            " It is not calibrated for this machine: see `walstat calibrate`."
+            " It is not calibrated for this machine: see walstat calibrate."
         };
         let (name, source) = (self.profile.name(), self.profile.source());
         format!(
-            "Replay times are estimates, and assume {cache}. The profile `{name}` is {source}.{caveat}"
+            "Replay times are estimates, and assume {cache}. The profile \"{name}\" is {source}.{caveat}"
         )
     }
 

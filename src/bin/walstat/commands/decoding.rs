@@ -126,12 +126,13 @@ fn least_without_spill(slot: &Slot) -> Option<Size> {
 
 fn advice(slot: &Slot) -> String {
     let listed = match least_without_spill(slot) {
-        Some(size) => format!("Of those above, the smallest at which nothing spills is {size}."),
-        None => "Each of those above spills.".to_owned(),
+        _ if slot.simulations().len() == 1 => String::new(),
+        Some(size) => format!(" Of those above, the smallest at which nothing spills is {size}."),
+        None => " Each of those above spills.".to_owned(),
     };
     format!(
         "With no limit, memory peaks at {}, so the smallest setting at which nothing spills or streams is \
-         logical_decoding_work_mem = {}. {listed}",
+         logical_decoding_work_mem = {}.{listed}",
         Bytes(slot.peak_bytes()),
         Size(slot.sufficient_work_mem())
     )

@@ -16,8 +16,9 @@ mod transactions;
 mod verify;
 
 use std::io::Write;
+use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{CommandFactory, Parser, Subcommand};
 use walstat::Outcome;
 
@@ -107,6 +108,14 @@ impl From<&Outcome> for Status {
 
 impl Cli {
     pub fn run(self) -> Result<Status> {
+        // A word that is no file may be a mistyped command, and then clap knows which was meant.
+        if let Some(word) = self.stats.input.paths.first().filter(|word| !word.exists())
+            && let Err(error) = Command::augment_subcommands(clap::Command::new("walstat"))
+                .try_get_matches_from([Path::new(""), word])
+            && let Some(meant) = error.get(clap::error::ContextKind::SuggestedSubcommand)
+        {
+            bail!("{} is no file and no command; did you mean {meant}?", word.display());
+        }
         match self.command.unwrap_or(Command::Stats(self.stats)) {
             Command::Stats(args) => args.run(),
             Command::Compare(args) => args.run(),

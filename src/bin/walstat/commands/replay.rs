@@ -10,7 +10,7 @@ use crate::args::Input;
 use crate::model::{Model, ModelOptions};
 use crate::names::{NameSource, Names};
 use crate::output::Cell::{self, Bytes, Count, Rate, Seconds, Share};
-use crate::output::{Output, Part, Report, Table, coverage_json, coverage_text, merged};
+use crate::output::{Output, Part, Report, Table, coverage_json, merged, period_text};
 
 #[derive(clap::Args, Debug)]
 #[group(skip)]
@@ -62,7 +62,7 @@ impl Args {
             None => "",
         };
         let mut parts: Vec<Part> = vec![
-            format!("{}{origin}", coverage_text(&outcome)).into(),
+            format!("{}{origin}", period_text(&outcome, stats.commit_times())).into(),
             headline(&stats, &model).into(),
             costs_table(&stats, &model).into(),
             tables_table(&by_table, &names, self.top).into(),
@@ -90,7 +90,8 @@ impl Args {
 pub fn headline(stats: &Stats, model: &Model) -> String {
     let estimate = model.estimate(stats.work());
     format!(
-        "Estimated redo time: {} ({} to {}) for {} of WAL, at {}. Restart to ready: {}. Standby catch-up: {}.",
+        "Estimated redo time: {} ({} to {}) for {} of WAL, at {}. Restart to ready, with the \
+         closing checkpoint: {}. Standby catch-up, streaming this WAL: {}.",
         Seconds(estimate.redo_seconds()),
         Seconds(*estimate.bounds().start()),
         Seconds(*estimate.bounds().end()),

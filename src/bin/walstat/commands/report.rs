@@ -13,11 +13,13 @@ use crate::model::ModelOptions;
 use crate::names::NameSource;
 use crate::output::Cell::{Bytes, Count, Seconds, Share, Times};
 use crate::output::{
-    Part, coverage_text, problem_text, ratio, refuse_to_overwrite_wal, tell, write_file,
+    Part, coverage_text, period_text, problem_text, ratio, refuse_to_overwrite_wal, write_file,
 };
 use crate::report::{Page, Progress, Section};
 
 const TOP: usize = 10;
+const CRASH: &str = "This is for all the WAL that was read. After a crash, the server replays only what \
+    follows its last checkpoint, which walstat replay estimates from the data directory.";
 
 #[derive(clap::Args, Debug)]
 #[group(skip)]
@@ -64,7 +66,7 @@ impl Args {
 
         let seconds = model.seconds(stats.work());
         let mut answer = format!(
-            "{} of WAL, with an estimated replay time of {}.",
+            "{} of WAL, which would take an estimated {} to replay in full.",
             Bytes(stats.wal_bytes()),
             Seconds(seconds)
         );
@@ -94,11 +96,11 @@ impl Args {
             );
             sections.push(Section::new("Before and after", parts));
         }
-        let largest = tables.largest_first().into_iter().find(|(relation, _)| relation.is_some());
+        let largest = tables::families(&tables, &names).into_iter().next();
         let facts = [
             (Count(stats.records()).to_string(), "records".to_owned()),
             (
-                Share(ratio(stats.totals().fpi_bytes(), stats.totals().bytes())).to_string(),
+                Share(ratio(stats.totals().fpi_bytes(), stats.wal_bytes())).to_string(),
                 "is full-page images".to_owned(),
             ),
             (
@@ -107,9 +109,9 @@ impl Args {
                 "predicted WAL gain from batching inserts".to_owned(),
             ),
         ];
-        let busiest = largest.map(|(relation, table)| {
+        let busiest = largest.map(|(relation, [own, parts])| {
             (
-                Share(ratio(table.totals().bytes(), stats.totals().bytes())).to_string(),
+                Share(ratio(own + parts, stats.totals().bytes())).to_string(),
                 format!("is written for {}", names.label(relation)),
             )
         });
@@ -139,6 +141,7 @@ impl Args {
         let premise =
             "Predicted: the WAL if runs of single inserts were batched, as COPY does.".to_owned();
         sections.extend([
+            Section::of_progress(&progress)?,
             Section::new(
                 "By record type",
                 vec![
@@ -150,7 +153,7 @@ impl Args {
                 "By table",
                 parts(
                     String::new(),
-                    &[tables::table(&tables, &names, TOP)],
+                    &[tables::families_table(&tables, &names), tables::table(&tables, &names, TOP)],
                     names.hint().into_iter().collect(),
                 ),
             ),
@@ -160,7 +163,11 @@ impl Args {
             ),
             Section::new(
                 "Where replay time goes",
-                parts(replay::headline(stats, model), &replay_parts, vec![model.note()]),
+                parts(
+                    replay::headline(stats, model),
+                    &replay_parts,
+                    vec![CRASH.to_owned(), model.note()],
+                ),
             ),
             Section::new(
                 "Largest transactions",
@@ -170,7 +177,6 @@ impl Args {
                     transactions::notes(&ledger).collect(),
                 ),
             ),
-            Section::of_progress(&progress)?,
         ]);
 
         let outcomes = || baseline.iter().chain([&side]).map(|side| &side.outcome);
@@ -179,13 +185,12 @@ impl Args {
             .map(|problem| problem_text(problem.error(), problem.skipped()));
         let page = Page {
             answer,
-            coverage: coverage_text(outcome),
+            coverage: period_text(outcome, stats.commit_times()),
             problems: problems.collect(),
             facts: facts.into_iter().chain(busiest).collect(),
             sections,
         };
         write_file(&self.out, page.to_html()?.as_bytes())?;
-        tell("wrote", self.out.display());
         Ok(outcomes().map(Status::from).fold(Status::Complete, Ord::max))
     }
 }

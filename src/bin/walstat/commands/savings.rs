@@ -13,7 +13,7 @@ use crate::args::Input;
 use crate::model::{Model, ModelOptions};
 use crate::names::{NameSource, Names};
 use crate::output::Cell::{self, Bytes, Count, Seconds, Share, Times};
-use crate::output::{Output, Part, Report, Table, coverage_json, coverage_text, merged, ratio};
+use crate::output::{Output, Part, Report, Table, coverage_json, merged, period_text, ratio};
 
 /// A share of the WAL or of the rows that is worth a sentence.
 const NOTABLE: f64 = 0.1;
@@ -85,7 +85,11 @@ impl Args {
 
         let whose = if self.subscriber { "a subscriber's WAL" } else { "the WAL" };
         let mut parts: Vec<Part> = vec![
-            format!("{} Predicted: {whose} if {premise}.", coverage_text(&outcome)).into(),
+            format!(
+                "{} Predicted: {whose} if {premise}.",
+                period_text(&outcome, folds.0.commit_times())
+            )
+            .into(),
             totals_table("Observed", total.observed(), total.predicted(), &model).into(),
         ];
         let mut json = merged(coverage_json(&outcome), json(&prediction, &names, &model));

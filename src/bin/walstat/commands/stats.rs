@@ -12,7 +12,7 @@ use crate::follow::follow;
 use crate::model::{Model, ModelOptions};
 use crate::names::NameSource;
 use crate::output::Cell::{self, Bytes, Count, Number, Rate, Seconds, Share};
-use crate::output::{Output, Report, Table, coverage_json, coverage_text, merged, ratio};
+use crate::output::{Output, Report, Table, coverage_json, merged, period_text, ratio, utc};
 
 #[derive(clap::Args, Debug)]
 #[group(skip)]
@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(short, long)]
     follow: bool,
     #[command(flatten)]
-    input: Input,
+    pub input: Input,
     #[command(flatten)]
     names: NameSource,
     #[command(flatten)]
@@ -77,7 +77,9 @@ impl Args {
                 csv("types"),
             ),
         };
-        let mut parts = vec![coverage_text(&outcome).into(), table.into()];
+        let mut parts = vec![period_text(&outcome, stats.commit_times()).into()];
+        parts.extend(folds.1.iter().map(|tables| tables::families_table(tables, &names).into()));
+        parts.push(table.into());
         if let Some(tables) = &folds.1 {
             json["tables"] = tables::json(tables, &names);
             parts.extend(names.hint().map(Into::into));
@@ -165,6 +167,8 @@ pub fn json(outcome: &Outcome, stats: &Stats, model: &Model) -> Value {
         "record_bytes": stats.totals().record_bytes(),
         "fpi_bytes": stats.totals().fpi_bytes(),
         "wal_bytes": stats.wal_bytes(),
+        "first_commit_time": stats.commit_times().and_then(|times| utc(*times.start())).map(|time| time.to_string()),
+        "last_commit_time": stats.commit_times().and_then(|times| utc(*times.end())).map(|time| time.to_string()),
         "types": rows(named(stats.by_type())),
         "rmgrs": rows(named(stats.by_rmgr())),
         "inserts": {"single": inserts(stats.single_inserts()), "multi": inserts(stats.multi_inserts())},

@@ -1,7 +1,9 @@
 //! The parts of `walstat stats --by table`.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
-use walstat::{Rows, Tables, Totals};
+use walstat::{Relation, Rows, Tables, Totals};
 
 use crate::names::Names;
 use crate::output::Cell::{self, Bytes, Count, Share};
@@ -41,6 +43,41 @@ pub fn table(tables: &Tables, names: &Names, top: usize) -> Table {
         ["Relation", "Records", "Bytes", "Share", "In images", "Inserted", "Updated", "Deleted"],
         rows,
     )
+}
+
+/// Each table's own bytes and those of its indexes and TOAST, largest sum first.
+pub fn families(tables: &Tables, names: &Names) -> Vec<(Relation, [u64; 2])> {
+    let mut families = BTreeMap::<Relation, [u64; 2]>::new();
+    for (relation, table) in tables.largest_first() {
+        if let Some((relation, owner)) = relation.map(|relation| (relation, names.owner(relation)))
+        {
+            families.entry(owner).or_default()[usize::from(owner != relation)] +=
+                table.totals().bytes();
+        }
+    }
+    let mut families: Vec<_> = families.into_iter().collect();
+    families.sort_by_key(|(_, [own, parts])| std::cmp::Reverse(own + parts));
+    families
+}
+
+/// Which tables write the most. It is empty unless names tell what belongs to which.
+pub fn families_table(tables: &Tables, names: &Names) -> Table {
+    const SHOWN: usize = 5;
+    let (families, all) = (
+        families(tables, names),
+        tables.largest_first().iter().map(|(_, table)| table.totals().bytes()).sum(),
+    );
+    let shown = if families.iter().any(|(_, [_, parts])| *parts > 0) { SHOWN } else { 0 };
+    let rows = families.into_iter().take(shown).map(|(table, [own, parts])| {
+        [
+            Cell::Text(names.label(table)),
+            Bytes(own),
+            Bytes(parts),
+            Bytes(own + parts),
+            Share(ratio(own + parts, all)),
+        ]
+    });
+    Table::new(["Tables that write most", "Own bytes", "Indexes and TOAST", "Total", "Share"], rows)
 }
 
 pub fn rows_json(rows: Rows) -> Value {

@@ -41,7 +41,8 @@ impl Ticker {
                 format!("now {}, {} records/s", Rate(bytes), Count(records as u64))
             }
         };
-        let lsn = outcome.range().map(|range| range.end).unwrap_or_default();
+        let lsn = outcome.range().map(|range| range.end.to_string());
+        let lsn = lsn.unwrap_or_else(|| "no WAL yet".to_owned());
         let line = format!(
             "{lsn}: {}, {} records, {} rows inserted; {now}\n",
             Bytes(bytes),

@@ -3,13 +3,15 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use walstat::transactions::{Effort, Fate, Summary, Transaction, Transactions};
-use walstat::{Lsn, Timestamp, WalSet};
+use walstat::{Lsn, WalSet};
 
 use super::{Status, tables};
 use crate::args::{Input, Reading};
 use crate::names::{NameSource, Names};
 use crate::output::Cell::{self, Bytes, Count, Share};
-use crate::output::{Output, Part, Report, Table, coverage_json, coverage_text, merged, ratio};
+use crate::output::{
+    Output, Part, Report, Table, coverage_json, coverage_text, merged, ratio, utc,
+};
 
 const FATES: [Fate; 4] = [Fate::Committed, Fate::Aborted, Fate::Prepared, Fate::Open];
 const TABLES_SHOWN: usize = 2;
@@ -41,8 +43,8 @@ impl Args {
         let mut parts: Vec<Part> = vec![
             format!("{} {}", coverage_text(&outcome), headline(&summary)).into(),
             sizes_table(&summary).into(),
-            places_table(&summary).into(),
             tables_table(&summary, &names).into(),
+            places_table(&summary).into(),
         ];
         parts.extend(notes(&summary).chain(names.hint()).map(Part::from));
         let counts = FATES
@@ -130,10 +132,6 @@ fn xid_cell(transaction: &Transaction) -> Cell {
         transaction.xid(),
         if transaction.may_predate_range() { "*" } else { "" }
     ))
-}
-
-fn utc(time: Timestamp) -> Option<jiff::Timestamp> {
-    jiff::Timestamp::from_microsecond(time.unix_micros()).ok()
 }
 
 pub fn sizes_table(summary: &Summary) -> Table {

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
-use walstat::Relation;
+use walstat::{Oid, Relation};
 
 use crate::output::{Cell, Table, visible};
 
@@ -60,6 +60,7 @@ pub struct Names {
     entries: BTreeMap<Relation, Entry>,
     /// Names that several databases have. They are shown with their database.
     ambiguous: BTreeSet<String>,
+    by_name: BTreeMap<(Oid, String), Relation>,
 }
 
 impl Names {
@@ -99,6 +100,7 @@ impl Names {
             let relation = relation
                 .parse()
                 .with_context(|| format!("line {line} has the relation `{relation}`"))?;
+            self.by_name.insert((Relation::database(relation), name.clone()), relation);
             let entry = Entry { name, kind, table, database };
             if self
                 .entries
@@ -126,6 +128,15 @@ impl Names {
             ]
         });
         Table::new(COLUMNS, rows)
+    }
+
+    /// The table that an index or a TOAST relation belongs to, or else the relation itself.
+    pub fn owner(&self, relation: Relation) -> Relation {
+        let table = self.entries.get(&relation).and_then(|entry| entry.table.clone());
+        table
+            .and_then(|table| self.by_name.get(&(relation.database(), table)))
+            .copied()
+            .unwrap_or(relation)
     }
 
     /// What people see: the name and what it belongs to, or else the numbers.

@@ -1,9 +1,11 @@
 //! What every report says first: which WAL was read, and whether all of it could be.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use serde_json::{Value, json};
-use walstat::{Error, Lsn, Outcome};
+use walstat::{Error, Lsn, Outcome, Timestamp};
+
+use super::Cell::Seconds;
 
 pub const SCHEMA: u32 = 1;
 
@@ -24,6 +26,27 @@ pub fn coverage_text(outcome: &Outcome) -> String {
         }
     };
     format!("PostgreSQL {} WAL, {range}{timelines}{warning}.", outcome.format().version())
+}
+
+pub fn utc(time: Timestamp) -> Option<jiff::Timestamp> {
+    jiff::Timestamp::from_microsecond(time.unix_micros()).ok()
+}
+
+/// The same, with the period that the WAL covers, which LSNs do not show.
+pub fn period_text(outcome: &Outcome, commit_times: Option<RangeInclusive<Timestamp>>) -> String {
+    let period = commit_times.and_then(|times| {
+        let (first, last) = (utc(*times.start())?, utc(*times.end())?);
+        let (from, to, seconds) = (
+            first.strftime("%F %T"),
+            last.strftime("%F %T"),
+            last.duration_since(first).as_secs_f64(),
+        );
+        Some(match seconds {
+            ..1.0 => format!(" It was committed at {to} UTC."),
+            _ => format!(" Its commits span {}, from {from} to {to} UTC.", Seconds(seconds)),
+        })
+    });
+    coverage_text(outcome) + &period.unwrap_or_default()
 }
 
 pub fn problem_text(error: &Error, skipped: Option<Range<Lsn>>) -> String {

@@ -11,7 +11,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 pub use cell::{Cell, ratio, visible};
 use clap::{Args, ValueEnum};
-pub use coverage::{SCHEMA, coverage_json, coverage_text, problem_json, problem_text};
+pub use coverage::{
+    SCHEMA, coverage_json, coverage_text, period_text, problem_json, problem_text, utc,
+};
 use serde_json::Value;
 pub use table::Table;
 use walstat::WalSet;
@@ -92,7 +94,9 @@ fn wrapping() -> textwrap::Options<'static> {
 /// Writes a result file. A slip of the fingers must not overwrite WAL.
 pub fn write_file(path: &Path, contents: &[u8]) -> Result<()> {
     refuse_to_overwrite_wal(path)?;
-    std::fs::write(path, contents).with_context(|| path.display().to_string())
+    std::fs::write(path, contents).with_context(|| format!("cannot write {}", path.display()))?;
+    tell("wrote", path.display());
+    Ok(())
 }
 
 pub fn refuse_to_overwrite_wal(path: &Path) -> Result<()> {

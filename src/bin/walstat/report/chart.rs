@@ -36,7 +36,7 @@ pub fn draw(series: &Series, size: (u32, u32)) -> Result<String> {
         let mut mesh = chart.configure_mesh();
         mesh.disable_x_mesh()
             .max_light_lines(0)
-            .x_labels(size.0 as usize / 80)
+            .x_labels(size.0 as usize / 60)
             .y_labels(6)
             .bold_line_style(INK.mix(0.15));
         mesh.label_style(font.clone())

@@ -7,7 +7,7 @@ use anyhow::Result;
 use askama::Template;
 pub use progress::Progress;
 
-use crate::output::{Cell, Part};
+use crate::output::{Cell, Part, Table};
 
 #[derive(Template)]
 #[template(path = "report.html")]
@@ -60,5 +60,36 @@ fn bar(cell: &Cell) -> Option<u8> {
     match cell {
         Cell::Share(share) if share.is_finite() => Some((share * 100.0).round() as u8),
         _ => None,
+    }
+}
+
+/// Whether a column can go on a narrow screen, so that the main ones fit.
+fn is_minor(table: &Table, column: usize) -> bool {
+    const MINOR: [&str; 16] = [
+        "Records",
+        "Record bytes",
+        "Image bytes",
+        "In images",
+        "Inserted",
+        "Updated",
+        "Deleted",
+        "Own bytes",
+        "Indexes and TOAST",
+        "Rows",
+        "Observed",
+        "Record gain",
+        "Rows a record",
+        "Bytes undone",
+        "Records before",
+        "Records after",
+    ];
+    table.headings.len() > 4 && MINOR.contains(&table.headings[column].as_str())
+}
+
+fn class(table: &Table, column: &usize) -> &'static str {
+    match column {
+        _ if table.is_text(*column) => "text",
+        _ if is_minor(table, *column) => "minor",
+        _ => "number",
     }
 }
