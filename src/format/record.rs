@@ -58,7 +58,7 @@ impl<'r> Record<'r> {
     }
 
     /// The timeline in the header of the page where the record ends. The page that holds a fork
-    /// keeps the parent's.
+    /// keeps the parent's. It is 0 until a [`Decoder`](crate::Decoder) has met a page header.
     pub fn timeline(&self) -> Timeline {
         Timeline(self.layout.timeline)
     }

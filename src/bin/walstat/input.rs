@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use walstat::{Fold, Lsn, OpenOptions, Outcome, Problem, Scan, WalSet};
+use walstat::{End, Fold, Lsn, OpenOptions, Outcome, Problem, Scan, WalSet};
 
 use crate::args::{Input, Reading};
 use crate::output::{problem_text, tell};
@@ -82,6 +82,12 @@ impl Reading {
 pub fn tell_outcome(outcome: &Outcome) {
     outcome.warnings().iter().for_each(|warning| tell("warning", warning));
     tell_problems(outcome.problems());
+    if outcome.end() == End::Damage {
+        tell(
+            "note",
+            "--keep-going reads on past damage and gaps, and `walstat verify` lists them all",
+        );
+    }
 }
 
 pub fn tell_problems(problems: &[Problem]) {
