@@ -37,6 +37,16 @@ impl Space {
         }
     }
 
+    /// The same for a record that is no SWITCH and no commit. It fails if this would begin a run.
+    #[inline(always)]
+    pub(crate) fn extend(&mut self, record: &Record<'_>) -> bool {
+        let is_begun = self.end != 0;
+        if is_begun {
+            self.end = record.layout.next;
+        }
+        is_begun
+    }
+
     pub(crate) fn append(&mut self, later: Self) {
         if self.end == 0 {
             self.start = later.start;

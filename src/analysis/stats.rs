@@ -5,6 +5,7 @@ use std::ops::{AddAssign, Range, RangeInclusive};
 
 use super::space::Space;
 use crate::error::Result;
+use crate::format::layout::HAS_DATA;
 use crate::format::ops::Op;
 use crate::format::record::{Record, RecordType};
 use crate::format::version::Dialect;
@@ -199,41 +200,54 @@ impl Stats {
         work
     }
 
-    #[inline(never)]
-    fn add_extras(&mut self, record: &Record<'_>) {
-        record.blocks().for_each(|block| self.extras.add_block(&block));
-        self.extras.add_files(record);
+    #[inline(always)]
+    fn count(&mut self, record: &Record<'_>) {
+        let cell = match self.cells.get_mut(usize::from(record.rmgr().0)) {
+            Some(cells) => &mut cells[usize::from(record.info() >> 4)],
+            None => self.custom_cell(record),
+        };
+        cell.records += 1;
+        cell.bytes += u64::from(record.total_len());
+        if record.fpi_len() > 0 {
+            cell.fpi_bytes += u64::from(record.fpi_len());
+        }
     }
 
     #[cold]
     fn custom_cell(&mut self, record: &Record<'_>) -> &mut Totals {
         self.custom.entry((record.rmgr(), record.info() & 0xF0)).or_default()
     }
-}
 
-impl Fold for Stats {
-    #[inline(always)]
-    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+    #[inline(never)]
+    fn add_any(&mut self, record: &Record<'_>) -> Result<()> {
         if record.op() == Op::MultiInsert
             && let Some(Heap::MultiInsert(insert)) = Heap::parse(record)?
         {
             self.multi_rows += u64::from(insert.rows());
         }
-        let cell = match self.cells.get_mut(usize::from(record.rmgr().0)) {
-            Some(cells) => &mut cells[usize::from(record.info() >> 4)],
-            None => self.custom_cell(record),
-        };
-        *cell += Totals {
-            records: 1,
-            bytes: record.total_len().into(),
-            fpi_bytes: record.fpi_len().into(),
-        };
+        self.count(record);
         self.dialect = Some(record.layout.dialect);
         self.space.add(record);
         if Work::has_extras(record) {
-            self.add_extras(record);
+            record.blocks().for_each(|block| self.extras.add_block(&block));
+            self.extras.add_files(record);
         }
         Ok(())
+    }
+}
+
+impl Fold for Stats {
+    #[inline(always)]
+    fn record(&mut self, record: &Record<'_>) -> Result<()> {
+        // Most records change one page that is there already, and add to nothing but their cell.
+        if record.layout.block_flags == HAS_DATA
+            && record.op() != Op::MultiInsert
+            && self.space.extend(record)
+        {
+            self.count(record);
+            return Ok(());
+        }
+        self.add_any(record)
     }
 
     fn fork(&self) -> Self {

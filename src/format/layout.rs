@@ -25,7 +25,7 @@ const ID_SHORT_MAIN: u8 = 255;
 
 pub(crate) const FORK_MASK: u8 = 0x0F;
 pub(crate) const HAS_IMAGE: u8 = 0x10;
-const HAS_DATA: u8 = 0x20;
+pub(crate) const HAS_DATA: u8 = 0x20;
 pub(crate) const WILL_INIT: u8 = 0x40;
 const SAME_RELATION: u8 = 0x80;
 const IMAGE_HAS_HOLE: u8 = 0x01;

@@ -55,6 +55,8 @@ impl Args {
             true => {
                 follow(&self.input, folds, |((stats, _), _), outcome| ticker.tick(stats, outcome))
             }
+            // Alone, the usual fold has the record loop's registers to itself.
+            false if folds.0.1.is_none() && folds.1.is_none() => self.input.scan(&mut folds.0.0),
             false => self.input.scan(folds),
         })?;
         let (stats, mut json) = (&folds.0, json(&outcome, &folds.0, &model));
