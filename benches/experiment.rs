@@ -1,6 +1,6 @@
 //! Repeats the published multi-insert benchmark on real servers, and prints Markdown.
 //!
-//! `cargo bench --bench experiment -- --rows 3000000`
+//! `cargo bench --bench experiment -- --rows 2000000`
 
 #[allow(dead_code, unused_imports)]
 #[path = "../src/bin/walstat/lab/mod.rs"]
@@ -26,10 +26,10 @@ use walstat::{Scan, WalSet};
 #[derive(Parser)]
 struct Args {
     /// Rows to insert, in one transaction
-    #[arg(long, default_value_t = 3_000_000)]
+    #[arg(long, default_value_t = 2_000_000)]
     rows: u64,
     /// Each recovery time is the best of this many
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     repeats: u8,
     /// The directory of postgres, initdb and psql [default: $WALSTAT_PG/18/bin]
     #[arg(long)]

@@ -7,6 +7,8 @@ pub(crate) const CRC_OFFSET: usize = 20;
 /// than the checksum does.
 #[cfg(target_arch = "x86_64")]
 const INLINE_UP_TO: usize = 512;
+#[cfg(target_arch = "x86_64")]
+const PREFETCH_AHEAD: usize = 2048;
 
 /// A way to compute checksums, chosen once for this processor.
 #[derive(Clone, Copy, Debug)]
@@ -42,8 +44,8 @@ impl Crc {
         let mut state = u64::from(state);
         macro_rules! step {
             ($instruction:literal, $value:expr) => {
-                // SAFETY: the one caller has checked `has_sse42`, and the instruction touches
-                // nothing but its two registers.
+                // SAFETY: the one caller has checked `has_sse42`, and each instruction changes
+                // nothing but the state. A prefetch is a hint, and cannot fault.
                 unsafe {
                     std::arch::asm!(
                         $instruction,
@@ -54,6 +56,9 @@ impl Crc {
                 }
             };
         }
+        // Short records are a chain of dependent loads, and the processor's own prefetching stops
+        // at each 4 kB page. So ask now for what will be summed a few dozen records on.
+        step!("prefetcht0 [{1:r}] /* {0:r} */", bytes.as_ptr().addr().wrapping_add(PREFETCH_AHEAD));
         let (pairs, mut rest) = bytes.as_chunks::<16>();
         for pair in pairs {
             let pair = u128::from_le_bytes(*pair);
