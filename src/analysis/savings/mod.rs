@@ -132,6 +132,30 @@ impl Savings {
         });
     }
 
+    /// Counts an insert that differs from the one just noted only in its row's values, as most of
+    /// a bulk load's do. Returns false for any other record.
+    #[inline(always)]
+    fn repeat(&mut self, record: &Record<'_>) -> bool {
+        let layout = record.layout;
+        if layout.op == Op::Insert
+            && layout.top_xid == 0
+            && let Some(Event::Step { xid, step: Step::Insert(last), then_commits: false, .. }) =
+                self.tracker.last_noted()
+            && xid.0 == layout.xid
+            && let Ok(Some(change @ Heap::Insert(insert))) = Heap::parse(record)
+            && last.absorb(record, &insert, self.as_subscriber)
+        {
+            self.tallies.entry(last.relation).row_bytes += u64::from(last.data_len);
+            if self.as_subscriber {
+                self.add_tag(record);
+            }
+            self.tables.add(record, Some(&change));
+            self.space.add(record);
+            return true;
+        }
+        false
+    }
+
     #[inline(always)]
     fn insert(&mut self, record: &Record<'_>, insert: &Insert<'_>) -> Result<()> {
         let (flags, block, relation) = (insert.flags(), insert.block(), insert.relation());
@@ -165,18 +189,11 @@ impl Savings {
             frame,
             data_len,
             count: 1,
+            flags,
             may_be_toast,
             points_into_toast,
         };
-        let is_absorbed = match self.tracker.last_noted() {
-            Some(Event::Step { xid, step: Step::Insert(last), then_commits: false, .. }) => {
-                xid.0 == record.layout.xid && last.absorb(&singles)
-            }
-            _ => false,
-        };
-        if !is_absorbed {
-            self.step(record, Step::Insert(singles), flags.is_logical());
-        }
+        self.step(record, Step::Insert(singles), flags.is_logical());
         Ok(())
     }
 
@@ -206,6 +223,40 @@ impl Savings {
             tally.inserts += frame.split(&self.data_lens) - Size::of(1, tagged_len);
         }
         self.step(record, Step::Change { points_into_toast }, is_logical);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn add_any(&mut self, record: &Record<'_>) -> Result<()> {
+        if let Some((xid, top)) = record.xid().zip(record.top_xid()) {
+            self.tracker.emit(Event::Subtransaction { xid, top });
+        }
+        let change = Heap::parse(record)?;
+        match &change {
+            Some(Heap::Insert(insert)) => self.insert(record, insert)?,
+            Some(Heap::MultiInsert(insert)) => self.multi_insert(record, insert)?,
+            Some(Heap::Update(update)) => {
+                self.step(
+                    record,
+                    Step::Change { points_into_toast: update.points_into_toast() },
+                    update.is_logical(),
+                );
+            }
+            Some(Heap::Delete(delete)) => {
+                self.step(
+                    record,
+                    Step::Change { points_into_toast: false },
+                    delete.old_tuple().is_some(),
+                );
+            }
+            None if record.layout.class == Class::Commit => self.end(record)?,
+            None => {}
+        }
+        if self.as_subscriber {
+            self.add_tag(record);
+        }
+        self.tables.add(record, change.as_ref());
+        self.space.add(record);
         Ok(())
     }
 
@@ -267,36 +318,7 @@ impl Savings {
 impl Fold for Savings {
     #[inline(always)]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
-        if let Some((xid, top)) = record.xid().zip(record.top_xid()) {
-            self.tracker.emit(Event::Subtransaction { xid, top });
-        }
-        let change = Heap::parse(record)?;
-        match &change {
-            Some(Heap::Insert(insert)) => self.insert(record, insert)?,
-            Some(Heap::MultiInsert(insert)) => self.multi_insert(record, insert)?,
-            Some(Heap::Update(update)) => {
-                self.step(
-                    record,
-                    Step::Change { points_into_toast: update.points_into_toast() },
-                    update.is_logical(),
-                );
-            }
-            Some(Heap::Delete(delete)) => {
-                self.step(
-                    record,
-                    Step::Change { points_into_toast: false },
-                    delete.old_tuple().is_some(),
-                );
-            }
-            None if record.layout.class == Class::Commit => self.end(record)?,
-            None => {}
-        }
-        if self.as_subscriber {
-            self.add_tag(record);
-        }
-        self.tables.add(record, change.as_ref());
-        self.space.add(record);
-        Ok(())
+        if self.repeat(record) { Ok(()) } else { self.add_any(record) }
     }
 
     fn fork(&self) -> Self {

@@ -3,6 +3,9 @@
 use super::size::{Batch, Frame, Size};
 use super::tally::Tally;
 use crate::analysis::by_relation::ByRelation;
+use crate::format::layout::HAS_DATA;
+use crate::format::record::Record;
+use crate::rmgr::heap::{Insert, InsertFlags};
 use crate::types::Relation;
 
 /// Consecutive single inserts of equal size on one page.
@@ -14,21 +17,35 @@ pub(super) struct Singles {
     pub(super) frame: Frame,
     pub(super) data_len: u16,
     pub(super) count: u16,
+    pub(super) flags: InsertFlags,
     /// The rows have the shape of TOAST chunks, and no flag can say whether they are.
     pub(super) may_be_toast: bool,
     pub(super) points_into_toast: bool,
 }
 
 impl Singles {
-    /// Takes in the next row, if it is just like these.
+    /// Takes in the next insert, if it is an ordinary row just like these.
     #[inline(always)]
-    pub(super) fn absorb(&mut self, next: &Self) -> bool {
-        let is_alike = (self.relation, self.page, self.data_len)
-            == (next.relation, next.page, next.data_len)
-            && self.frame.plain() == next.frame
-            && (self.may_be_toast, self.points_into_toast)
-                == (next.may_be_toast, next.points_into_toast)
-            && self.count < u16::MAX;
+    pub(super) fn absorb(
+        &mut self,
+        record: &Record<'_>,
+        insert: &Insert<'_>,
+        adds_origin: bool,
+    ) -> bool {
+        let block = insert.block();
+        let is_alike = block.number() == self.page
+            && block.relation() == self.relation
+            && insert.flags() == self.flags
+            && record.layout.block_flags == HAS_DATA
+            && record.blocks().len() == 1
+            && (record.origin().is_some() || adds_origin) == self.frame.has_origin
+            && !self.may_be_toast
+            && self.count < u16::MAX
+            && insert.tuple().is_some_and(|row| {
+                row.data_len() == self.data_len
+                    && row.points_into_toast() == self.points_into_toast
+                    && !row.looks_like_toast_chunk()
+            });
         self.count += u16::from(is_alike);
         is_alike
     }

@@ -66,7 +66,7 @@ pub(super) struct Frame {
     /// The heap page's image as stored and as restored, less its hole. Both 0 if there is none.
     image: (u16, u16),
     starts_page: bool,
-    has_origin: bool,
+    pub(super) has_origin: bool,
     /// Logical decoding needs the rows even when there is an image.
     keeps_rows: bool,
 }
