@@ -4,7 +4,10 @@
 use walstat::{Decoder, Lsn, WalFormat};
 use walstat_fuzz::DamagedWal;
 
-fn decode(mut bytes: &[u8], sizes: &[u16]) -> Option<(Vec<(Lsn, u32)>, Option<Lsn>)> {
+/// Each record's position and checksum, and the position of the error that ended them.
+type Decoded = (Vec<(Lsn, u32)>, Option<Lsn>);
+
+fn decode(mut bytes: &[u8], sizes: &[u16]) -> Option<Decoded> {
     let (format, start) = WalFormat::from_segment(bytes).ok()?;
     let (mut decoder, mut records) = (Decoder::new(format, start).unwrap(), Vec::new());
     for size in sizes.iter().map(|&size| size.into()).chain([bytes.len()]) {

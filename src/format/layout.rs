@@ -30,6 +30,13 @@ pub(crate) const WILL_INIT: u8 = 0x40;
 const SAME_RELATION: u8 = 0x80;
 const IMAGE_HAS_HOLE: u8 = 0x01;
 
+/// A record's length and its first block's header; its type and its main data's header.
+type Shape = (u64, u32);
+/// No record has length 0.
+const NO_SHAPE: Shape = (0, 0);
+/// One block header with its relation and number, and a short main data header.
+const USUAL_HEADERS: usize = 22;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct ImageEntry {
     pub(crate) len: u16,
@@ -74,6 +81,8 @@ pub(crate) struct Layout {
     pub(crate) class: Class,
     /// The union of the blocks' flags, so that most folds need not visit the blocks.
     pub(crate) block_flags: u8,
+    /// If the last record had the usual shape, all the bytes that decided its layout.
+    shape: Shape,
     block_count: u8,
     blocks: [BlockEntry; MAX_BLOCK_ID as usize + 1],
 }
@@ -132,6 +141,7 @@ impl Layout {
             op: Op::Other,
             class: Class::Other,
             block_flags: 0,
+            shape: NO_SHAPE,
             block_count: 0,
             blocks: [BlockEntry::default(); MAX_BLOCK_ID as usize + 1],
         }
@@ -151,20 +161,38 @@ impl Layout {
     ) -> Result<(), Fault> {
         self.xid = LE::read_u32(&header[4..]);
         self.prev = prev_link(header);
+        let mut shape = NO_SHAPE;
+        if let Some(head) = body.first_chunk::<USUAL_HEADERS>() {
+            shape.0 = u64::from(total_len(header)) | u64::from(LE::read_u32(head)) << 32;
+            shape.1 =
+                u32::from(LE::read_u16(&header[16..])) | u32::from(LE::read_u16(&head[20..])) << 16;
+            // In a bulk load, a record differs from the last only in where its row goes.
+            if shape == self.shape {
+                let block = &mut self.blocks[0];
+                (_, (block.relation, block.number)) =
+                    (parse::relation, le_u32).parse(&head[4..])?;
+                return Ok(());
+            }
+        }
         self.info = header[16];
         self.rmgr = Rmgr(header[17]);
         let entry = self.dialect.entry(self.rmgr, self.info);
         (self.op, self.class) = (entry.op, entry.class);
         (self.origin, self.top_xid, self.image_bytes) = (0, 0, 0);
 
-        if self.decode_usual(body) { Ok(()) } else { self.decode_any(body) }
+        if self.decode_usual(body) {
+            self.shape = shape;
+            return Ok(());
+        }
+        self.shape = NO_SHAPE;
+        self.decode_any(body)
     }
 
     /// Decodes, in a straight line, the shape of most records: one block of the main fork with no
     /// image, and short main data. Returns false for any other shape, and for any fault.
     #[inline(always)]
     fn decode_usual(&mut self, body: &[u8]) -> bool {
-        let Some((head, payload)) = body.split_first_chunk::<22>() else { return false };
+        let Some((head, payload)) = body.split_first_chunk::<USUAL_HEADERS>() else { return false };
         let (flags, data_len, main_len) = (head[1], LE::read_u16(&head[2..]), head[21]);
         let is_usual = head[0] == 0
             && flags & !WILL_INIT == if data_len == 0 { 0 } else { HAS_DATA }
