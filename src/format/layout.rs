@@ -211,6 +211,14 @@ impl Layout {
             return Ok(());
         }
         self.shape = Shape::NONE;
+        // A commit, like many others, has nothing but short main data.
+        if let [ID_SHORT_MAIN, len, ..] = *body
+            && self.total_len as usize == RECORD_HEADER + 2 + usize::from(len)
+        {
+            self.payload_start = RECORD_HEADER as u32 + 2;
+            (self.main_len, self.block_count, self.block_flags) = (len.into(), 0, 0);
+            return Ok(());
+        }
         self.decode_any(body)
     }
 

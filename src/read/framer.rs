@@ -196,8 +196,8 @@ impl Framer {
                     Err(fault) => Err(Stop { fault, lsn }),
                 };
             }
-            if self.accept_across_pages(piece).is_some() {
-                return Ok(Some(Framed::InPiece));
+            if let Some(framed) = self.accept_across_pages(rest) {
+                return Ok(Some(framed));
             }
             match self.step(piece)? {
                 Step::Moved => {}
@@ -288,11 +288,11 @@ impl Framer {
         Ok(())
     }
 
-    /// Takes a sound record that goes on past this page, where it lies. At anything unusual it leaves
-    /// the position as it was, and [`step`](Self::step) finds out what is wrong.
+    /// Takes a sound record that starts `rest` and goes on past this page, where it lies. At anything
+    /// unusual it leaves the position as it was, and [`step`](Self::step) finds out what is wrong.
     #[inline(never)]
-    fn accept_across_pages(&mut self, piece: Piece<'_>) -> Option<()> {
-        let (lsn, rest) = (self.position, piece.from(self.position));
+    pub(crate) fn accept_across_pages(&mut self, rest: &[u8]) -> Option<Framed> {
+        let lsn = self.position;
         let (first, mut pages) = rest.split_at_checked(self.page_end.checked_sub(lsn)? as usize)?;
         let (header, head) = first.split_first_chunk::<RECORD_HEADER>()?;
         let len = layout::total_len(header);
@@ -323,7 +323,7 @@ impl Framer {
         self.move_between(self.position);
         self.layout.timeline = timeline;
         self.layout.scatter.set_split(first.len());
-        Some(())
+        Some(Framed::InPiece)
     }
 
     /// Does one thing that the fast path cannot: a page header, or a part of a record.

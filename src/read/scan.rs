@@ -142,6 +142,7 @@ impl<'p> Scan<'p> {
         let window =
             threads.saturating_add(2).min((READ_AHEAD_BYTES / jobs.largest_chunk()) as usize);
         let (buffers, pattern) = (Mutex::new(Vec::new()), Mutex::new(fold.fork()));
+        let spare = |buffer| lock(&buffers).push(buffer);
         let plan = Plan {
             start: self.plan.start.max(self.plan.after.map_or(0, |mark| mark.next)),
             ..self.plan
@@ -155,11 +156,12 @@ impl<'p> Scan<'p> {
                 jobs.next(buffer)
             },
             |job, give| {
-                work(wal, &plan, job, &|| lock(&pattern).fork(), &mut |part, bytes| {
-                    give(part, bytes)
-                })
+                let fork = || lock(&pattern).fork();
+                work(wal, &plan, job, &fork, &mut |part, bytes| give(part, bytes), spare)
             },
             |part| {
+                // The worker has given back the buffer of such a job.
+                let is_tail = matches!(part, Part::Tail(..));
                 let last = match part {
                     Part::First(head, stretch) => {
                         is_in_step = join(&mut walker, fold, &head, Some(stretch));
@@ -182,8 +184,9 @@ impl<'p> Scan<'p> {
                     if let Some((progress, chunk)) = self.progress.zip(input.chunk()) {
                         progress(Lsn(chunk.end));
                     }
-                    let buffer = input.into_buffer();
-                    lock(&buffers).push(buffer);
+                    if !is_tail {
+                        spare(input.into_buffer());
+                    }
                 }
                 if walker.is_finished() {
                     ControlFlow::Break(())

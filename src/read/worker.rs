@@ -68,6 +68,7 @@ pub(super) fn work<'a, 'w, F: Fold>(
     job: Job<'w>,
     fork: &'a (dyn Fn() -> F + Sync),
     give: &'a mut Give<'a, Part<'w, F>>,
+    spare: impl FnOnce(Vec<u8>),
 ) {
     if job.lies_past(plan.end) {
         let _ = give(Part::Unloaded(job), 0);
@@ -85,11 +86,11 @@ pub(super) fn work<'a, 'w, F: Fold>(
         last: None,
     };
     let ControlFlow::Continue(is_folded) = worker.fold_all(&mut window) else { return };
-    let part =
-        match window.finish(worker.last.filter(|_| is_folded).map(|last| page_start(last.next))) {
-            (tail, Some(job)) => Part::Tail(tail, job),
-            (whole, None) => Part::Whole(whole),
-        };
+    let tail = worker.last.filter(|_| is_folded).map(|last| page_start(last.next));
+    let part = match window.finish(tail, spare) {
+        (tail, Some(job)) => Part::Tail(tail, job),
+        (whole, None) => Part::Whole(whole),
+    };
     let _ = (worker.give)(part, 0);
 }
 
@@ -124,14 +125,17 @@ impl<F: Fold> Worker<'_, '_, F> {
             (Piece { bytes: window.bytes(), start: window.start() }, *self.plan);
         let (framer, stretch) = (&mut self.framer, &mut self.stretch);
         loop {
-            if framer.runs_past(piece) {
-                return Pause::NeedsBytes;
-            }
-            let record = match framer.advance(piece) {
-                Ok(Some(framed)) => framer.record(framed, piece),
-                Ok(None) => return Pause::NeedsBytes,
-                Err(_) => return Pause::Stopped,
+            // A page has just been drained, so the next record most likely crosses to another.
+            let framed = match framer.accept_across_pages(piece.from(framer.position())) {
+                Some(framed) => framed,
+                None if framer.runs_past(piece) => return Pause::NeedsBytes,
+                None => match framer.advance(piece) {
+                    Ok(Some(framed)) => framed,
+                    Ok(None) => return Pause::NeedsBytes,
+                    Err(_) => return Pause::Stopped,
+                },
             };
+            let record = framer.record(framed, piece);
             if record.unaligned_end() > end {
                 return Pause::Stopped;
             }

@@ -115,6 +115,7 @@ impl Work {
             || has_extra_parts(record)
     }
 
+    #[inline]
     pub(crate) fn add_block(&mut self, block: &Block<'_>) {
         let image = block.image().filter(|image| image.is_applied());
         // After a checkpoint, the first change to a page either starts it or brings its image.
@@ -135,12 +136,18 @@ impl Work {
     }
 
     /// Counts the files that a record creates, shortens or drops.
+    #[inline]
     pub(crate) fn add_files(&mut self, record: &Record<'_>) {
         self[Cost::Create] += u64::from(record.kind() == Kind::StorageCreate);
         self[Cost::Truncate] += u64::from(record.kind() == Kind::StorageTruncate);
-        if has_extra_parts(record)
-            && let Ok(Some(Xact::Commit(end) | Xact::Abort(end))) = Xact::parse(record)
-        {
+        if has_extra_parts(record) {
+            self.add_drops(record);
+        }
+    }
+
+    #[inline(never)]
+    fn add_drops(&mut self, record: &Record<'_>) {
+        if let Ok(Some(Xact::Commit(end) | Xact::Abort(end))) = Xact::parse(record) {
             self[Cost::Drop] += end.dropped_relations().count() as u64;
         }
     }

@@ -72,14 +72,16 @@ impl<'r> Xact<'r> {
 #[inline(always)]
 pub(crate) fn has_extra_parts(record: &Record<'_>) -> bool {
     const WITH_DATABASE: usize = Timestamp::SIZE + u32::SIZE + DatabaseInfo::SIZE;
+    if !matches!(record.kind(), Kind::Commit | Kind::Abort) {
+        return false;
+    }
     let main = record.main_data();
-    matches!(record.kind(), Kind::Commit | Kind::Abort)
-        && match main.len() {
-            Timestamp::SIZE => false,
-            // Below `wal_level = logical` there is no database, and a subtransaction fits in its place.
-            WITH_DATABASE => read(&main[Timestamp::SIZE..]) != Some(XACT_XINFO_HAS_DBINFO),
-            _ => true,
-        }
+    match main.len() {
+        Timestamp::SIZE => false,
+        // Below `wal_level = logical` there is no database, and a subtransaction fits in its place.
+        WITH_DATABASE => read(&main[Timestamp::SIZE..]) != Some(XACT_XINFO_HAS_DBINFO),
+        _ => true,
+    }
 }
 
 /// The time of a commit or an abort, without the cost of the whole view.

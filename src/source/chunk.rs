@@ -15,9 +15,6 @@ pub(crate) const CHUNK_LEN: u64 = 4 << 20;
 /// AMD's Zen 3 copies a file's pages to such a place four times as slowly.
 const CACHE_LINE: usize = 64;
 
-/// Room for a window, so that the buffer seldom moves.
-const FIRST_BUFFER: usize = 2 * PIECE;
-
 /// What a read is given next.
 pub(crate) enum Input {
     Pages(Chunk),
@@ -104,12 +101,24 @@ impl Chunk {
     }
 
     pub(super) fn read(&mut self, input: &mut dyn Read, limit: u64) -> io::Result<()> {
+        self.read_in_pieces(input, PIECE, limit)
+    }
+
+    pub(super) fn read_in_pieces(
+        &mut self,
+        input: &mut dyn Read,
+        piece: usize,
+        limit: u64,
+    ) -> io::Result<()> {
         if self.filled == 0 {
-            self.buffer.resize(self.buffer.len().max(FIRST_BUFFER), 0);
+            // There is room for an unfinished record too, so that the buffer seldom moves.
+            if self.buffer.len() < piece + PIECE {
+                self.buffer = vec![0; piece + PIECE];
+            }
             self.lead = self.buffer.as_ptr().addr().wrapping_neg() % CACHE_LINE;
         }
         let mut end = self.lead + self.filled;
-        let read = fill(input, &mut self.buffer, &mut end, self.lead + limit as usize);
+        let read = fill(input, piece, &mut self.buffer, &mut end, self.lead + limit as usize);
         self.filled = end - self.lead;
         read
     }

@@ -74,6 +74,11 @@ fn is_to_be_mapped(wal: &WalSet, file: &Stored) -> bool {
     is_allowed && file.container.is_on_disk() && file.is_seekable() && !file.name.is_partial
 }
 
+/// Only a file's start tells whether it is compressed or recycled, so a later chunk has no head.
+fn peek_head(input: Stream<'static>, skip: u64) -> io::Result<(Vec<u8>, Stream<'static>)> {
+    if skip == 0 { codec::peek(input, FIRST_PAGES as usize) } else { Ok((Vec::new(), input)) }
+}
+
 /// A chunk's bytes as a stream, and whether that is a decompressor. There is none if the chunk is
 /// to be mapped, or if anything about it is unusual.
 pub(super) fn open_plainly(
@@ -85,9 +90,9 @@ pub(super) fn open_plainly(
     if wal.takes_whole_files_only || (is_full && is_to_be_mapped(wal, file)) {
         return None;
     }
-    let (head, input) =
-        codec::peek(file.open(chunk.start - start, wal.mode).ok()?, FIRST_PAGES as usize).ok()?;
-    match if chunk.start == *start { Codec::detect(&head, &file.label).ok()? } else { None } {
+    let skip = chunk.start - start;
+    let (head, input) = peek_head(file.open(skip, wal.mode).ok()?, skip).ok()?;
+    match if skip == 0 { Codec::detect(&head, &file.label).ok()? } else { None } {
         Some(codec) if chunk.end - chunk.start == wal.format.segment_len() => {
             Some((codec.decoder(input).ok()?, true))
         }
@@ -107,7 +112,7 @@ fn load_file(
         _ => error.into(),
     };
     let input = file.open(skip, wal.mode).map_err(explain)?;
-    let (head, mut input) = codec::peek(input, FIRST_PAGES as usize)?;
+    let (head, mut input) = peek_head(input, skip)?;
     if skip == 0
         && let Some(codec) = Codec::detect(&head, &file.label)?
     {

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::codec::{self, Codec};
-use super::io::{Container, IoMode, Stream, fill};
+use super::io::{Container, IoMode, PIECE, Stream, fill};
 use super::set::Segment;
 use super::spool::Spool;
 use super::stored::Stored;
@@ -96,7 +96,8 @@ impl Unpacker {
     ) -> Result<()> {
         let (offset, len) = (member.offset.unwrap_or(0), member.len as usize);
         if let (Some(at), Some(spool)) = (self.spooled.remove(&offset), &self.spool) {
-            return fill(&mut spool.reader(at), buffer, filled, len).map_err(Error::temporary_file);
+            return fill(&mut spool.reader(at), PIECE, buffer, filled, len)
+                .map_err(Error::temporary_file);
         }
         let codec = self.codec;
         let explain = |error| Codec::explain(codec, error, &member.label);
@@ -112,7 +113,7 @@ impl Unpacker {
         }
         self.skip_to(offset).map_err(explain)?;
         self.position += member.len;
-        fill(&mut self.input, buffer, filled, len).map_err(explain)
+        fill(&mut self.input, PIECE, buffer, filled, len).map_err(explain)
     }
 
     fn skip_to(&mut self, offset: u64) -> io::Result<()> {

@@ -4,13 +4,13 @@ use std::borrow::Cow;
 use std::io::Read;
 
 use super::chunk::{Chunk, Input};
-use super::io::{PIECE, Stream};
+use super::io::{PIECE, PLAIN_PIECE, Stream};
 use super::jobs::Job;
 use super::load::open_plainly;
 use super::set::{Segment, WalSet};
 use crate::format::page::{PAGE, page_start};
 
-/// The walker is given the mapping itself if it has more than this left to read.
+/// The walker is given the mapping or the buffer itself if it has more than this left to read.
 const LONGEST_COPY: usize = 256 << 10;
 
 pub(crate) struct Window<'w> {
@@ -24,6 +24,7 @@ pub(crate) struct Window<'w> {
 
 struct Rest {
     input: Stream<'static>,
+    piece: usize,
     /// It is a decompressor, whose last checks come after its last byte.
     must_end: bool,
     has_failed: bool,
@@ -33,8 +34,10 @@ impl<'w> Window<'w> {
     pub(crate) fn open(wal: &'w WalSet, job: Job<'w>) -> Self {
         let (origin, rest) = match &job {
             Job::Unloaded { segment, chunk } if !segment.file.is_packed => {
+                let is_on_disk = segment.file.container.is_on_disk();
                 let rest = open_plainly(wal, segment, chunk).map(|(input, must_end)| Rest {
                     input,
+                    piece: if is_on_disk && !must_end { PLAIN_PIECE } else { PIECE },
                     must_end,
                     has_failed: false,
                 });
@@ -74,45 +77,56 @@ impl<'w> Window<'w> {
         }
         chunk.pass(passed);
         // A long record is framed anew after each read, so the reads have to grow with it.
-        let len = ((chunk.filled + chunk.filled.max(1).next_multiple_of(PIECE)) as u64)
+        let len = ((chunk.filled + chunk.filled.max(1).next_multiple_of(rest.piece)) as u64)
             .min(chunk.end - chunk.start);
-        rest.has_failed = chunk.read(&mut rest.input, len).is_err() || (chunk.filled as u64) < len;
+        rest.has_failed = chunk.read_in_pieces(&mut rest.input, rest.piece, len).is_err()
+            || (chunk.filled as u64) < len;
         !rest.has_failed
     }
 
-    /// The pages from `tail` on, with the job that loads the whole chunk; or else that chunk.
-    pub(crate) fn finish(mut self, tail: Option<u64>) -> (Input, Option<Job<'w>>) {
+    /// The pages from `tail` on, with the job that loads the whole chunk; or else that chunk. A
+    /// buffer that neither needs goes to `spare`.
+    pub(crate) fn finish(
+        mut self,
+        tail: Option<u64>,
+        spare: impl FnOnce(Vec<u8>),
+    ) -> (Input, Option<Job<'w>>) {
         let Some((segment, start, end)) = self.origin.take() else { return (self.input, None) };
         let job = |buffer| Job::Unloaded { segment, chunk: Chunk::empty(start, end, buffer) };
         let tail = tail.map(|tail| tail.min(page_start(end - 1)).max(self.start()));
-        if self.rest.is_none() {
-            let is_sound = |chunk: &&Chunk| {
-                chunk.mapping.is_some()
-                    && chunk.flaw.is_none()
-                    && !chunk.is_short()
-                    && chunk.was_cut().is_none()
-            };
-            let copy = self.input.chunk().filter(is_sound).zip(tail).and_then(|(chunk, tail)| {
-                let bytes = chunk.bytes().get((tail - start) as usize..)?;
-                (bytes.len() <= LONGEST_COPY).then(|| Chunk::copy_of(tail, bytes))
-            });
-            return match copy {
-                Some(copy) => (Input::Pages(copy), Some(job(Vec::new()))),
-                None => (self.input, None),
-            };
-        }
-        let from = tail.unwrap_or(self.start());
-        while self.slide_to(from) {}
-        let has_ended_well = self.rest.is_some_and(|mut rest| {
-            !rest.has_failed && (!rest.must_end || matches!(rest.input.read(&mut [0]), Ok(0)))
-        });
-        match self.input {
-            Input::Pages(chunk) if has_ended_well && chunk.start == start => {
-                (Input::Pages(chunk), None)
+        let is_read = self.rest.is_some();
+        if is_read {
+            let from = tail.unwrap_or(self.start());
+            while self.slide_to(from) {}
+            let is_at_hand = tail.is_some() || self.start() == start;
+            if !self.rest.take().is_some_and(Rest::ends_well) || !is_at_hand {
+                // The ordinary way says what is wrong.
+                return (job(self.input.into_buffer()).load(self.wal), None);
             }
-            input if has_ended_well && tail.is_some() => (input, Some(job(Vec::new()))),
-            // The ordinary way says what is wrong.
-            input => (job(input.into_buffer()).load(self.wal), None),
         }
+        let is_sound = |chunk: &&Chunk| {
+            (is_read || chunk.mapping.is_some())
+                && chunk.flaw.is_none()
+                && !chunk.is_short()
+                && chunk.was_cut().is_none()
+        };
+        let copy = self.input.chunk().filter(is_sound).zip(tail).and_then(|(chunk, tail)| {
+            let bytes = chunk.bytes().get((tail - chunk.start) as usize..)?;
+            (bytes.len() <= LONGEST_COPY).then(|| Chunk::copy_of(tail, bytes))
+        });
+        match copy {
+            Some(copy) => {
+                spare(self.input.into_buffer());
+                (Input::Pages(copy), Some(job(Vec::new())))
+            }
+            None if is_read && self.start() != start => (self.input, Some(job(Vec::new()))),
+            None => (self.input, None),
+        }
+    }
+}
+
+impl Rest {
+    fn ends_well(mut self) -> bool {
+        !self.has_failed && (!self.must_end || matches!(self.input.read(&mut [0]), Ok(0)))
     }
 }

@@ -166,16 +166,26 @@ fn fold<const BYTES: usize>(sum: __m512i, there: __m512i) -> __m512i {
 #[target_feature(enable = "sse4.2,pclmulqdq,avx512f,vpclmulqdq")]
 pub(super) fn wide(mut state: u32, bytes: &[u8]) -> u32 {
     let mut rest = bytes;
-    if let ([first, second, lines @ ..], after) = bytes.as_chunks::<LINE>() {
-        let mut even =
+    if let ([first, lines @ ..], after) = bytes.as_chunks::<LINE>() {
+        let mut sum =
             _mm512_xor_si512(load(first), _mm512_zextsi128_si512(_mm_cvtsi32_si128(state as i32)));
-        let mut odd = load(second);
-        let (pairs, last) = lines.as_chunks();
-        for [first, second] in pairs {
-            (even, odd) =
-                (fold::<{ 2 * LINE }>(even, load(first)), fold::<{ 2 * LINE }>(odd, load(second)));
+        let mut last = lines;
+        // With four sums, no multiply waits for the one before it.
+        if let [second, third, fourth, lines @ ..] = lines {
+            let (mut sums, fours) =
+                ([sum, load(second), load(third), load(fourth)], lines.as_chunks::<4>());
+            for four in fours.0 {
+                for (sum, line) in sums.iter_mut().zip(four) {
+                    *sum = fold::<{ 4 * LINE }>(*sum, load(line));
+                }
+            }
+            let [first, second, third, fourth] = sums;
+            sum = fold::<LINE>(
+                fold::<{ 2 * LINE }>(first, third),
+                fold::<{ 2 * LINE }>(second, fourth),
+            );
+            last = fours.1;
         }
-        let mut sum = fold::<LINE>(even, odd);
         for line in last {
             sum = fold::<LINE>(sum, load(line));
         }
