@@ -7,10 +7,11 @@
 
 use std::arch::is_x86_feature_detected;
 use std::arch::x86_64::{
-    __m128i, __m512i, _MM_HINT_T0, _mm_clmulepi64_si128, _mm_crc32_u64, _mm_cvtsi32_si128,
-    _mm_cvtsi128_si64, _mm_extract_epi64, _mm_prefetch, _mm_set_epi64x, _mm_xor_si128,
-    _mm512_broadcast_i32x4, _mm512_clmulepi64_epi128, _mm512_extracti32x4_epi32,
-    _mm512_loadu_si512, _mm512_ternarylogic_epi64, _mm512_xor_si512, _mm512_zextsi128_si512,
+    __m512i, _MM_HINT_T0, _mm_clmulepi64_si128, _mm_crc32_u64, _mm_cvtsi128_si64,
+    _mm_extract_epi64, _mm_prefetch, _mm_set_epi64x, _mm_xor_si128, _mm512_clmulepi64_epi128,
+    _mm512_extracti32x4_epi32, _mm512_loadu_si512, _mm512_maskz_loadu_epi64,
+    _mm512_maskz_mov_epi64, _mm512_maskz_set1_epi64, _mm512_setzero_si512,
+    _mm512_ternarylogic_epi64, _mm512_xor_si512,
 };
 
 /// From this length on, a call costs less than one chain of CRC instructions does.
@@ -18,6 +19,10 @@ pub(super) const LONG: usize = 192;
 
 const AHEAD: usize = 4096;
 const LINE: usize = 64;
+/// The words of a line.
+const WORDS: usize = LINE / 8;
+/// With so many sums at once, no wide multiply waits for the one before it.
+const LINES: usize = 4;
 
 pub(super) fn has_streams() -> bool {
     is_x86_feature_detected!("sse4.2") && is_x86_feature_detected!("pclmulqdq")
@@ -38,9 +43,9 @@ const fn power(mut exponent: usize) -> i64 {
 }
 
 #[inline(always)]
-fn prefetch(bytes: &[u8], offset: usize) {
+fn prefetch(start: *const u8, offset: usize) {
     // SAFETY: a prefetch is a hint. It reads nothing and cannot fault, whatever the address.
-    unsafe { _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_add(offset + AHEAD).cast()) }
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(offset + AHEAD).cast()) }
 }
 
 /// Assembly rather than an intrinsic, because those inline only into functions that are compiled for
@@ -57,14 +62,14 @@ unsafe fn step(mut state: u64, word: u64) -> u64 {
     state
 }
 
-/// One chain of CRC instructions. The odd bytes go first, in one step with no branch, since lengths
-/// cannot be predicted.
+/// Sums the first bytes, so that only whole words are left. It is one step with no branch, since
+/// lengths cannot be predicted.
 ///
 /// # Safety
 /// The processor must have SSE4.2.
 #[inline(always)]
-pub(super) unsafe fn chain(state: u32, bytes: &[u8]) -> u32 {
-    let ((odd, words), mut state) = (bytes.as_rchunks::<8>(), u64::from(state));
+unsafe fn odd_bytes(state: u32, bytes: &[u8]) -> (u64, &[[u8; 8]]) {
+    let ((odd, words), state) = (bytes.as_rchunks::<8>(), u64::from(state));
     let first = match bytes.first_chunk() {
         Some(first) => u64::from_le_bytes(*first),
         None => odd.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
@@ -72,7 +77,17 @@ pub(super) unsafe fn chain(state: u32, bytes: &[u8]) -> u32 {
     // Zeros in front leave a state of 0 as it is. Two shifts, since one could be by 64.
     let bits = 8 * odd.len();
     // SAFETY: the caller has checked.
-    state = unsafe { step(0, (first ^ state) << 1 << (63 - bits)) } ^ state >> bits;
+    (unsafe { step(0, (first ^ state) << 1 << (63 - bits)) } ^ state >> bits, words)
+}
+
+/// One chain of CRC instructions.
+///
+/// # Safety
+/// The processor must have SSE4.2.
+#[inline(always)]
+pub(super) unsafe fn chain(state: u32, bytes: &[u8]) -> u32 {
+    // SAFETY: the caller has checked.
+    let (mut state, words) = unsafe { odd_bytes(state, bytes) };
     for word in words {
         // SAFETY: the same.
         state = unsafe { step(state, u64::from_le_bytes(*word)) };
@@ -97,7 +112,7 @@ pub(super) unsafe fn ends_well(state: u32, header: &[u8; 24]) -> bool {
 #[inline(always)]
 pub(super) fn prefetch_short(bytes: &[u8]) {
     for offset in (0..LONG).step_by(LINE) {
-        prefetch(bytes, offset);
+        prefetch(bytes.as_ptr(), offset);
     }
 }
 
@@ -115,7 +130,7 @@ pub(super) fn streams(mut state: u32, bytes: &[u8]) -> u32 {
         for index in 0..STREAM / 8 {
             for (stream, state) in states.iter_mut().enumerate() {
                 if index % (LINE / 8) == 0 {
-                    prefetch(block, stream * STREAM + index * 8);
+                    prefetch(block.as_ptr(), stream * STREAM + index * 8);
                 }
                 *state =
                     _mm_crc32_u64(*state, u64::from_le_bytes(words[stream * STREAM / 8 + index]));
@@ -129,33 +144,38 @@ pub(super) fn streams(mut state: u32, bytes: &[u8]) -> u32 {
         state = (_mm_crc32_u64(0, _mm_cvtsi128_si64(earlier) as u64) ^ states[2]) as u32;
     }
     for offset in (0..3 * STREAM).step_by(LINE) {
-        prefetch(rest, offset);
+        prefetch(rest.as_ptr(), offset);
     }
     // SAFETY: this function is compiled for SSE4.2.
     unsafe { chain(state, rest) }
 }
 
-/// What moves 16 bytes this many bytes on.
-#[target_feature(enable = "sse2")]
-fn distance<const BYTES: usize>() -> __m128i {
-    _mm_set_epi64x(const { power(8 * BYTES - 33) }, const { power(8 * BYTES + 31) })
+/// What moves each 16 bytes of a line on, by the distance given for it. At 0 they are dropped.
+const fn distances(bytes: [usize; 4]) -> [u64; WORDS] {
+    let (mut factors, mut lane) = ([0; WORDS], 0);
+    while lane < bytes.len() {
+        if bytes[lane] > 0 {
+            factors[2 * lane] = power(8 * bytes[lane] + 31) as u64;
+            factors[2 * lane + 1] = power(8 * bytes[lane] - 33) as u64;
+        }
+        lane += 1;
+    }
+    factors
 }
 
-#[target_feature(enable = "avx512f")]
-#[inline]
-fn load(line: &[u8; LINE]) -> __m512i {
-    prefetch(line, 0);
-    // SAFETY: the array has the 64 bytes that are read. Built from eight words, the compiler makes
-    // this four loads and three shuffles.
-    unsafe { _mm512_loadu_si512(line.as_ptr().cast()) }
+/// What moves each 16 bytes of a block's line to the block's last 16.
+const fn to_the_end(line: usize) -> [u64; WORDS] {
+    let last = (LINES - 1 - line) * LINE;
+    distances([last + 48, last + 32, last + 16, last])
 }
 
-/// Moves a sum so many bytes on, and adds it to what is there.
+/// Moves a sum on, and adds it to what is there.
 #[target_feature(enable = "avx512f,vpclmulqdq")]
 #[inline]
-fn fold<const BYTES: usize>(sum: __m512i, there: __m512i) -> __m512i {
+fn fold(sum: __m512i, by: &[u64; WORDS], there: __m512i) -> __m512i {
     const XOR_OF_THREE: i32 = 0x96;
-    let by = _mm512_broadcast_i32x4(distance::<BYTES>());
+    // SAFETY: the array has the 64 bytes that are read.
+    let by = unsafe { _mm512_loadu_si512(by.as_ptr().cast()) };
     _mm512_ternarylogic_epi64::<XOR_OF_THREE>(
         _mm512_clmulepi64_epi128::<0x00>(sum, by),
         _mm512_clmulepi64_epi128::<0x11>(sum, by),
@@ -163,55 +183,46 @@ fn fold<const BYTES: usize>(sum: __m512i, there: __m512i) -> __m512i {
     )
 }
 
+/// Sums blocks of four lines, counted from the end. The first is filled up with zeros in front, so
+/// that the loop's end is the only branch that depends on the length.
 #[target_feature(enable = "sse4.2,pclmulqdq,avx512f,vpclmulqdq")]
-pub(super) fn wide(mut state: u32, bytes: &[u8]) -> u32 {
-    let mut rest = bytes;
-    if let ([first, lines @ ..], after) = bytes.as_chunks::<LINE>() {
-        let mut sum =
-            _mm512_xor_si512(load(first), _mm512_zextsi128_si512(_mm_cvtsi32_si128(state as i32)));
-        let mut last = lines;
-        // With four sums, no multiply waits for the one before it.
-        if let [second, third, fourth, lines @ ..] = lines {
-            let (mut sums, fours) =
-                ([sum, load(second), load(third), load(fourth)], lines.as_chunks::<4>());
-            for four in fours.0 {
-                for (sum, line) in sums.iter_mut().zip(four) {
-                    *sum = fold::<{ 4 * LINE }>(*sum, load(line));
-                }
-            }
-            let [first, second, third, fourth] = sums;
-            sum = fold::<LINE>(
-                fold::<{ 2 * LINE }>(first, third),
-                fold::<{ 2 * LINE }>(second, fourth),
-            );
-            last = fours.1;
-        }
-        for line in last {
-            sum = fold::<LINE>(sum, load(line));
-        }
-        let moved = |lane, by| {
-            _mm_xor_si128(
-                _mm_clmulepi64_si128::<0x00>(lane, by),
-                _mm_clmulepi64_si128::<0x11>(lane, by),
-            )
-        };
-        let sum = _mm_xor_si128(
-            _mm_xor_si128(
-                moved(_mm512_extracti32x4_epi32::<0>(sum), distance::<48>()),
-                moved(_mm512_extracti32x4_epi32::<1>(sum), distance::<32>()),
-            ),
-            _mm_xor_si128(
-                moved(_mm512_extracti32x4_epi32::<2>(sum), distance::<16>()),
-                _mm512_extracti32x4_epi32::<3>(sum),
-            ),
-        );
-        state = _mm_crc32_u64(
-            _mm_crc32_u64(0, _mm_cvtsi128_si64(sum) as u64),
-            _mm_extract_epi64::<1>(sum) as u64,
-        ) as u32;
-        rest = after;
-    }
-    prefetch(rest, 0);
+pub(super) fn wide(state: u32, bytes: &[u8]) -> u32 {
+    const BLOCK_WORDS: usize = LINES * WORDS;
     // SAFETY: this function is compiled for SSE4.2.
-    unsafe { chain(state, rest) }
+    let (state, words) = unsafe { odd_bytes(state, bytes) };
+    let Some(last) = words.len().checked_sub(1) else { return state as u32 };
+    let (head, blocks) = words.split_at(last % BLOCK_WORDS + 1);
+    let absent = BLOCK_WORDS - head.len();
+    let mut sums = [_mm512_setzero_si512(); LINES];
+    for (index, sum) in sums.iter_mut().enumerate() {
+        let line = head.as_ptr().wrapping_sub(absent).wrapping_add(index * WORDS);
+        let mask = |bits: u32| (bits << absent >> (index * WORDS)) as u8;
+        prefetch(line.cast(), 0);
+        // SAFETY: the mask has only the words of `head`, and no other is touched.
+        let line = unsafe { _mm512_maskz_loadu_epi64(mask(u32::MAX), line.cast()) };
+        *sum = _mm512_xor_si512(line, _mm512_maskz_set1_epi64(mask(1), state as i64));
+    }
+    for block in blocks.as_chunks::<BLOCK_WORDS>().0 {
+        for (sum, line) in sums.iter_mut().zip(block.as_chunks::<WORDS>().0) {
+            prefetch(line.as_ptr().cast(), 0);
+            // SAFETY: the array has the 64 bytes that are read.
+            let line = unsafe { _mm512_loadu_si512(line.as_ptr().cast()) };
+            *sum = fold(*sum, &const { distances([LINES * LINE; 4]) }, line);
+        }
+    }
+    let mut sum = _mm512_maskz_mov_epi64(0b1100_0000, sums[LINES - 1]);
+    for (line, by) in sums
+        .into_iter()
+        .zip(&const { [to_the_end(0), to_the_end(1), to_the_end(2), to_the_end(3)] })
+    {
+        sum = fold(line, by, sum);
+    }
+    let sum = _mm_xor_si128(
+        _mm_xor_si128(_mm512_extracti32x4_epi32::<0>(sum), _mm512_extracti32x4_epi32::<1>(sum)),
+        _mm_xor_si128(_mm512_extracti32x4_epi32::<2>(sum), _mm512_extracti32x4_epi32::<3>(sum)),
+    );
+    _mm_crc32_u64(
+        _mm_crc32_u64(0, _mm_cvtsi128_si64(sum) as u64),
+        _mm_extract_epi64::<1>(sum) as u64,
+    ) as u32
 }
