@@ -231,6 +231,7 @@ impl Framer {
             count += 1;
             let Some(later) = rest.get((next - lsn) as usize..) else { break };
             rest = later;
+            // Among mixed records, this spares setting up that loop for nothing.
             if later.len() >= RECORD_HEADER && layout::total_len(later) as usize == bytes.len() {
                 count += self.drain_repeats(&mut rest, bytes.len(), &mut visit)?;
             }

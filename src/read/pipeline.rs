@@ -10,8 +10,17 @@ pub(crate) struct Limits {
     pub(crate) threads: usize,
     /// Jobs that are under way, or wait to be merged.
     pub(crate) jobs: usize,
+    /// The same while every result that waits is light. With more, a thread that has lost its
+    /// processor for a moment does not hold up the others.
+    pub(crate) light_jobs: usize,
     /// The weight of the results that wait.
     pub(crate) bytes: usize,
+}
+
+/// A result that may have to wait for its turn.
+pub(crate) trait Waiting {
+    /// Whether it takes so little memory that many such can wait.
+    fn is_light(&self) -> bool;
 }
 
 struct Slot<R> {
@@ -39,7 +48,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl<R, M: FnMut(R) -> ControlFlow<()>> Shared<R, M> {
+impl<R: Waiting, M: FnMut(R) -> ControlFlow<()>> Shared<R, M> {
     fn wait_while<'a>(
         &'a self,
         queue: MutexGuard<'a, Queue<R, M>>,
@@ -53,7 +62,11 @@ impl<R, M: FnMut(R) -> ControlFlow<()>> Shared<R, M> {
     /// The number of the next job, once there is room for it.
     fn begin(&self) -> Option<usize> {
         let mut queue = self.wait_while(lock(&self.queue), |queue| {
-            queue.slots.len() >= self.limits.jobs || queue.bytes > self.limits.bytes
+            let Limits { jobs, light_jobs, bytes, .. } = self.limits;
+            let mut waiting = queue.slots.iter().flat_map(|slot| &slot.results);
+            let has_room = queue.slots.len() < jobs
+                || (queue.slots.len() < light_jobs && waiting.all(|(result, _)| result.is_light()));
+            !has_room || queue.bytes > bytes
         });
         queue.slots.push_back(Slot { results: VecDeque::new(), is_done: false });
         (!queue.is_stopped).then(|| queue.merged + queue.slots.len() - 1)
@@ -100,7 +113,7 @@ impl<R, M: FnMut(R) -> ControlFlow<()>> Shared<R, M> {
 pub(crate) type Give<'a, R> = dyn FnMut(R, usize) -> ControlFlow<()> + 'a;
 
 /// Runs until `next` has no more jobs or `merge` breaks. The calling thread is one of the workers.
-pub(crate) fn run<J, R: Send>(
+pub(crate) fn run<J, R: Waiting + Send>(
     limits: Limits,
     next: impl FnMut() -> Option<J> + Send,
     work: impl Fn(J, &mut Give<'_, R>) + Sync,
@@ -156,8 +169,47 @@ impl<F: FnMut()> Drop for OnDrop<F> {
 mod tests {
     use std::sync::atomic::AtomicUsize;
     use std::sync::atomic::Ordering::SeqCst;
+    use std::time::{Duration, Instant};
 
     use super::*;
+
+    /// A job and a part of it. Those of the first ten jobs are light.
+    impl Waiting for (usize, usize) {
+        fn is_light(&self) -> bool {
+            self.0 < 10
+        }
+    }
+
+    #[test]
+    fn others_pass_a_stalled_job_until_too_many_wait_or_one_is_heavy() {
+        for (light_jobs, expected) in [(8, 8), (20, 11)] {
+            let (mut jobs, begun, merged) = (0..30, AtomicUsize::new(0), AtomicUsize::new(0));
+            let work = |job: usize, give: &mut Give<'_, _>| {
+                begun.fetch_add(1, SeqCst);
+                if job == 0 {
+                    let deadline = Instant::now() + Duration::from_secs(60);
+                    while begun.load(SeqCst) < expected && Instant::now() < deadline {
+                        std::thread::yield_now();
+                    }
+                    // Time for one too many to begin.
+                    std::thread::sleep(Duration::from_millis(20));
+                    assert_eq!(begun.load(SeqCst), expected);
+                }
+                let _ = give((job, 0), 0);
+            };
+            let limits = Limits { threads: 2, jobs: 4, light_jobs, bytes: 5 };
+            run(
+                limits,
+                || jobs.next(),
+                work,
+                |(job, _)| {
+                    assert_eq!(job, merged.fetch_add(1, SeqCst));
+                    ControlFlow::Continue(())
+                },
+            );
+            assert_eq!(merged.into_inner(), 30);
+        }
+    }
 
     #[test]
     fn results_come_in_order_and_few_wait() {
@@ -170,7 +222,7 @@ mod tests {
                 }
             };
             run(
-                Limits { threads, jobs: threads + 2, bytes: 5 },
+                Limits { threads, jobs: threads + 2, light_jobs: 20, bytes: 5 },
                 || jobs.next(),
                 work,
                 |result| {

@@ -24,6 +24,9 @@ use crate::types::Lsn;
 
 /// Past this, memory bandwidth is the limit, and more threads only take more memory.
 const DEFAULT_THREADS_AT_MOST: usize = 16;
+/// So many chunks may be under way besides one for each thread, or more if they leave little to keep.
+const CHUNKS_AHEAD: usize = 2;
+const LIGHT_CHUNKS_AHEAD: usize = 16;
 /// Fewer chunks are read ahead if they would take more memory than this.
 const READ_AHEAD_BYTES: u64 = 2 << 30;
 
@@ -139,8 +142,13 @@ impl<'p> Scan<'p> {
                 .min(DEFAULT_THREADS_AT_MOST),
             threads => threads,
         };
-        let window =
-            threads.saturating_add(2).min((READ_AHEAD_BYTES / jobs.largest_chunk()) as usize);
+        let most_jobs = (READ_AHEAD_BYTES / jobs.largest_chunk()) as usize;
+        let limits = Limits {
+            threads,
+            jobs: threads.saturating_add(CHUNKS_AHEAD).min(most_jobs),
+            light_jobs: threads.saturating_add(LIGHT_CHUNKS_AHEAD).min(most_jobs),
+            bytes: HELD_OUTPUT_BYTES,
+        };
         let (buffers, pattern) = (Mutex::new(Vec::new()), Mutex::new(fold.fork()));
         let spare = |buffer| lock(&buffers).push(buffer);
         let plan = Plan {
@@ -150,7 +158,7 @@ impl<'p> Scan<'p> {
         // The walker is at the end of the worker's last stretch.
         let mut is_in_step = false;
         pipeline::run(
-            Limits { threads, jobs: window, bytes: HELD_OUTPUT_BYTES },
+            limits,
             || {
                 let buffer = lock(&buffers).pop().unwrap_or_default();
                 jobs.next(buffer)

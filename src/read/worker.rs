@@ -7,16 +7,19 @@ use std::ops::ControlFlow;
 
 use super::fold::Fold;
 use super::framer::{Framer, Mark, Piece};
-use super::pipeline::Give;
+use super::pipeline::{Give, Waiting};
 use super::plan::Plan;
 use crate::format::page::{ADDRESS_CEILING, page_start};
 use crate::source::chunk::Input;
 use crate::source::jobs::Job;
 use crate::source::set::WalSet;
-use crate::source::window::Window;
+use crate::source::window::{LONGEST_COPY, Window};
 
 /// A fork that holds this much output is handed over, so that it can be written or waited for.
 const HELD_BYTES: usize = 1 << 20;
+
+/// A fork's memory is not known, but it grows with its records. A chunk of long ones has fewer than this.
+const FEW_RECORDS: u64 = 8192;
 
 /// Consecutive records that a worker has folded.
 pub(super) struct Stretch<F> {
@@ -38,6 +41,21 @@ pub(super) enum Part<'w, F> {
     Tail(Input, Job<'w>),
     /// A chunk past the range, which the walker loads only if it has to look there.
     Unloaded(Job<'w>),
+}
+
+impl<F: Fold> Waiting for Part<'_, F> {
+    fn is_light(&self) -> bool {
+        let is_short =
+            |input: &Input| input.chunk().is_some_and(|chunk| chunk.bytes().len() <= LONGEST_COPY);
+        match self {
+            Self::First(head, stretch) => {
+                is_short(head) && stretch.records < FEW_RECORDS && stretch.fold.held_bytes() == 0
+            }
+            // An object's job keeps the bytes that were fetched.
+            Self::Tail(tail, job) => is_short(tail) && job.is_on_disk(),
+            Self::Next(_) | Self::Whole(_) | Self::Unloaded(_) => false,
+        }
+    }
 }
 
 pub(super) struct Worker<'a, 'w, F> {

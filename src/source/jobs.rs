@@ -22,6 +22,11 @@ impl Job<'_> {
         matches!(self, Self::Unloaded { chunk, .. } if chunk.start >= end)
     }
 
+    /// Whether it has yet to be loaded, from a file of this machine.
+    pub(crate) fn is_on_disk(&self) -> bool {
+        matches!(self, Self::Unloaded { segment, .. } if segment.file.container.is_on_disk())
+    }
+
     pub(crate) fn load(self, wal: &WalSet) -> Input {
         match self {
             Self::Unloaded { segment, chunk } => Input::Pages(load(wal, &segment, chunk)),

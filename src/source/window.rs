@@ -11,7 +11,7 @@ use super::set::{Segment, WalSet};
 use crate::format::page::{PAGE, page_start};
 
 /// The walker is given the mapping or the buffer itself if it has more than this left to read.
-const LONGEST_COPY: usize = 256 << 10;
+pub(crate) const LONGEST_COPY: usize = 256 << 10;
 
 pub(crate) struct Window<'w> {
     wal: &'w WalSet,
