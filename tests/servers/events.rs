@@ -127,6 +127,8 @@ fn an_event_has_the_name_that_its_table_had_at_the_time() -> Result<()> {
         walstat::lab::testing::save(&cluster, &range, copy.path())?;
         let words = format!("events --format json {}", crate::within(&range));
         let alone = walstat!(&words, copy.path());
+        let report = format!("report --out /dev/null {}", crate::within(&range));
+        assert!(walstat!(&report, copy.path()).stderr.contains(&alone.stderr), "{script}");
         let line = |event: &Value| format!("{} {}", event["kind"], event["name"]).replace('"', "");
         let mut lines = Vec::from_iter(
             walstat!(&words, cluster.data()).json()["events"].as_array().unwrap().iter().map(line),

@@ -13,7 +13,7 @@ use walstat::{Stats, Tables};
 
 use super::Status;
 use crate::args::{Batch, Input, ModelOptions, NameSource, Reading};
-use crate::input::{Named, ScanTotals, Setup};
+use crate::input::{Named, ScanTotals, Setup, tell_findings};
 use crate::output::chart::{BARS, LAYERS};
 use crate::output::{refuse_to_overwrite_wal, write_file};
 use crate::views::compare::CompareView;
@@ -113,6 +113,7 @@ impl Args {
         };
         view.stats.coverage.add_warnings(names);
         view.stats.coverage.add_event_warnings(names);
+        tell_findings(names.event_warnings(), &[]);
         view.savings.describe(Batch::Runs, Savings::COPY_BATCH_ROWS);
         write_file(&self.out, view.page().to_html()?.as_bytes())?;
         Ok(Status::complete_if(view.comparison.map_or(outcome.is_complete(), |both| both.complete)))
