@@ -163,14 +163,15 @@ fn the_report_has_every_section_and_marks_damage() {
 }
 
 #[test]
-fn each_command_has_an_example_and_completions() {
+fn each_command_has_its_summary_an_example_and_completions() {
     let completions = walstat!("completions bash").ok();
+    let overview = Vec::from_iter(walstat!("--help").ok().split_whitespace()).join(" ");
     let commands = "stats events whatif compare savings replay calibrate transactions decoding verify dump report names completions man";
     for command in commands.split(' ') {
-        assert!(
-            walstat!(command, "--help").ok().contains(&format!("\n  walstat {command} ")),
-            "{command}"
-        );
+        let help = walstat!(command, "--help").ok();
+        assert!(help.contains(&format!("\n  walstat {command} ")), "{command}");
+        let summary = help.lines().next().unwrap();
+        assert!(overview.contains(&format!(" {command} {summary} ")), "{command}: {summary}");
         assert!(completions.contains(command));
     }
 }

@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
+    output::Time::find_zone_meanwhile();
     match commands::Cli::parse().run() {
         Ok(commands::Status::Complete) => ExitCode::SUCCESS,
         Ok(commands::Status::Damaged) => ExitCode::from(1),

@@ -15,7 +15,7 @@ pub use names::{NameSource, Naming, find_database, find_tables, names_from_serve
 pub use time::{duration, time};
 use walstat::{IoMode, Lsn, Timeline, Timestamp};
 
-/// Which WAL to read.
+// Which WAL to read.
 #[derive(Args, Clone, Debug)]
 pub struct Input {
     /// Segment files, tar archives, directories, a data directory, or s3://, gs:// or az:// prefixes;
@@ -32,7 +32,7 @@ pub fn data_directory() -> Option<PathBuf> {
     std::env::var_os("PGDATA").filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
-/// How to read it.
+// How to read it.
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Input")]
 pub struct Reading {

@@ -12,7 +12,7 @@ use super::Size;
 /// A profile is under 2 kB, so a larger file is something else.
 const LARGEST_PROFILE: u64 = 1 << 20;
 
-/// How replay time is estimated.
+// How replay time is estimated.
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Replay estimate")]
 pub struct ModelOptions {

@@ -9,7 +9,7 @@ use walstat::{Oid, WalSet};
 
 use crate::output::tell;
 
-/// Where names come from, and which tables are wanted.
+// Where names come from, and which tables are wanted.
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Tables")]
 pub struct NameSource {

@@ -38,7 +38,10 @@ pub struct Cli {
     stats: stats::Args,
 }
 
+// Only the chosen command's arguments are built. They come last, so a doc comment on a struct of
+// arguments would replace the command's own.
 #[derive(Subcommand, Debug)]
+#[command(defer = true)]
 enum Command {
     /// What is in this WAL, and how long would it take to replay?
     #[command(

@@ -52,7 +52,7 @@ enum FormatOrMetrics {
     Prometheus,
 }
 
-/// The output of a command that monitoring can use.
+// The output of a command that monitoring can use.
 #[derive(Args, Clone, Copy, Debug)]
 #[command(next_help_heading = "Output")]
 pub struct MonitoredOutput {

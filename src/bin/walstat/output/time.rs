@@ -11,6 +11,12 @@ use walstat::Timestamp;
 pub struct Time(jiff::Timestamp);
 
 impl Time {
+    /// Finding the local zone lists the whole zone database, which takes as long as scanning a
+    /// segment. Another core does it while the command starts, and jiff keeps the answer.
+    pub fn find_zone_meanwhile() {
+        let _ = std::thread::Builder::new().spawn(TimeZone::system);
+    }
+
     /// `None` if it is past the years that a calendar has.
     pub fn of(time: Timestamp) -> Option<Self> {
         jiff::Timestamp::from_microsecond(time.unix_micros()).ok().map(Self)
