@@ -1,7 +1,7 @@
 //! Memory, growth with the input, and the cost of waiting.
 
-use std::process::Stdio;
-use std::time::Duration;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
@@ -11,6 +11,7 @@ use crate::measure::{medians, peak_memory, walstat};
 use crate::shapes;
 use crate::workloads::Workload;
 
+const STREAMING: &str = "decoding --streaming --work-mem=1MB";
 const COMMANDS: [&str; 14] = [
     "stats",
     "stats --every=1s --by=table --catalog",
@@ -20,7 +21,7 @@ const COMMANDS: [&str; 14] = [
     "savings --batch=across --format=json",
     "replay --shared-buffers=1GB",
     "transactions",
-    "decoding --streaming --work-mem=1MB",
+    STREAMING,
     "verify",
     "dump --format=csv",
     "dump --format=parquet --out=/dev/null",
@@ -60,13 +61,23 @@ pub fn growth() -> Result<()> {
                 command.args((arguments == "compare").then_some(wal));
                 command
             });
-            let megabytes = peak_memory(&commands[1])?;
-            let times = medians(1, commands)?;
-            cells.push(format!("{:.0}x, {megabytes:.0} MB", times[1] / times[0]));
+            cells.push(growth_of(commands)?);
         }
         println!("| `{arguments}` | {} |", cells.join(" | "));
     }
+    // 6,000 fit in a core's own cache and 60,000 do not. The next step shows the growth alone.
+    let sizes = [shapes::open_transactions(60_000)?, shapes::open_transactions(600_000)?];
+    let growth = growth_of(sizes.map(|wal| walstat(STREAMING, &wal, 2)))?;
+    println!("\n`{STREAMING}`, 60,000 to 600,000 open transactions: {growth}");
     Ok(())
+}
+
+/// The larger one's time against the smaller's, and its memory.
+fn growth_of(commands: [Command; 2]) -> Result<String> {
+    let start = Instant::now();
+    let megabytes = peak_memory(&commands[1])?;
+    let times = medians(if start.elapsed() < Duration::from_secs(5) { 3 } else { 1 }, commands)?;
+    Ok(format!("{:.0}x, {megabytes:.0} MB", times[1] / times[0]))
 }
 
 /// A number from a process's file in `/proc`.

@@ -1,5 +1,6 @@
 //! The least that any reader of the WAL has to do, on two threads.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::hint::black_box;
 use std::io::Read;
@@ -12,6 +13,7 @@ use crate::measure::segments;
 
 pub const LIMIT_FLAG: &str = "--touch-every-line-of";
 pub const READ_FLAG: &str = "--only-read";
+pub const TUNED_READ_FLAG: &str = "--only-read-tuned";
 
 fn on_two_threads(wal: &Path, each: impl Fn(File) -> Result<()> + Sync) -> Result<()> {
     let (files, next) = (segments(wal)?, AtomicUsize::new(0));
@@ -48,10 +50,24 @@ pub fn touch_every_line(wal: &Path) -> Result<()> {
     })
 }
 
+/// Reads 128 kB at a time, as `cat` does.
 pub fn only_read(wal: &Path) -> Result<()> {
     on_two_threads(wal, |mut file| {
         let mut buffer = vec![0; 128 << 10];
         while file.read(&mut buffer)? > 0 {}
         Ok(())
+    })
+}
+
+/// The fastest reading that is known: a megabyte at a time, into one aligned buffer a thread.
+pub fn only_read_tuned(wal: &Path) -> Result<()> {
+    const LEN: usize = 1 << 20;
+    thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; LEN + 64]));
+    on_two_threads(wal, |mut file| {
+        BUFFER.with_borrow_mut(|buffer| {
+            let lead = buffer.as_ptr().addr().wrapping_neg() % 64;
+            while file.read(&mut buffer[lead..][..LEN])? > 0 {}
+            Ok(())
+        })
     })
 }

@@ -10,7 +10,7 @@ use crate::measure::{self, medians, segments, walstat};
 use crate::workloads::Workload;
 use crate::{costs, floors};
 
-const ROUNDS: usize = 11;
+const ROUNDS: usize = 31;
 const USUAL: [Workload; 3] = [Workload::Inserts, Workload::Copy, Workload::Pgbench];
 
 type Part = (&'static str, fn() -> Result<()>);
@@ -32,6 +32,7 @@ pub fn main() -> Result<()> {
             measure::MEMORY_FLAG => return measure::print_peak_memory(operand, rest),
             floors::LIMIT_FLAG => return floors::touch_every_line(operand.as_ref()),
             floors::READ_FLAG => return floors::only_read(operand.as_ref()),
+            floors::TUNED_READ_FLAG => return floors::only_read_tuned(operand.as_ref()),
             _ => {}
         }
     }
@@ -92,10 +93,13 @@ fn archives() -> Result<()> {
         "| pgbench WAL | `stats` | Only getting the bytes | Against that |\n|---|--:|--:|--:|"
     );
     let wal = Workload::Pgbench.wal()?;
-    let mut pairs = vec![(
-        "`--io read`".to_owned(),
-        [walstat("stats --io=read", &wal, 2), floor(floors::READ_FLAG, &wal)?],
-    )];
+    let mut pairs = Vec::new();
+    for (size, flag) in [("128 kB", floors::READ_FLAG), ("1 MB", floors::TUNED_READ_FLAG)] {
+        pairs.push((
+            format!("`--io read`, against reads of {size}"),
+            [walstat("stats --io=read", &wal, 2), floor(flag, &wal)?],
+        ));
+    }
     for (program, extension) in [("zstd", "zst"), ("lz4", "lz4"), ("gzip", "gz")] {
         let (archive, mut test) =
             (Workload::Pgbench.packed(program, extension)?, Command::new("sh"));
