@@ -36,7 +36,7 @@ const USUAL_HEADERS: usize = 22;
 
 /// All the bytes that decide the layout of a record with the usual headers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Shape {
+pub(crate) struct Shape {
     total_len: u32,
     block_header: u32,
     info_and_rmgr: u16,
@@ -44,9 +44,6 @@ struct Shape {
 }
 
 impl Shape {
-    /// No record has length 0.
-    const NONE: Self = Self { total_len: 0, block_header: 0, info_and_rmgr: 0, main_header: 0 };
-
     #[inline(always)]
     fn of(header: &[u8; RECORD_HEADER], head: &[u8; USUAL_HEADERS]) -> Self {
         Self {
@@ -113,8 +110,6 @@ pub(crate) struct Layout {
     pub(crate) class: Class,
     /// The union of the blocks' flags, so that most folds need not visit the blocks.
     pub(crate) block_flags: u8,
-    /// The last record's, if it had the usual headers.
-    shape: Shape,
     block_count: u8,
     blocks: [BlockEntry; MAX_BLOCK_ID as usize + 1],
 }
@@ -129,6 +124,11 @@ pub(crate) fn prev_link(header: &[u8]) -> u64 {
     LE::read_u64(&header[8..16])
 }
 
+#[inline(always)]
+pub(crate) fn rmgr(header: &[u8; RECORD_HEADER]) -> Rmgr {
+    Rmgr(header[17])
+}
+
 pub(crate) fn set_prev_link(header: &mut [u8; RECORD_HEADER], link: u64) {
     LE::write_u64(&mut header[8..16], link);
 }
@@ -141,8 +141,8 @@ pub(crate) fn check_header(
     lsn: u64,
     expected_prev: Option<u64>,
 ) -> Result<(), Fault> {
-    if !dialect.has_rmgr(Rmgr(header[17])) {
-        return Err(Fault::Rmgr(header[17]));
+    if !dialect.has_rmgr(rmgr(header)) {
+        return Err(Fault::Rmgr(rmgr(header).0));
     }
     let prev = prev_link(header);
     if expected_prev != Some(prev) && (expected_prev.is_some() || prev >= lsn) {
@@ -173,7 +173,6 @@ impl Layout {
             kind: Kind::Unknown,
             class: Class::Other,
             block_flags: 0,
-            shape: Shape::NONE,
             block_count: 0,
             blocks: [BlockEntry::default(); MAX_BLOCK_ID as usize + 1],
         }
@@ -192,25 +191,18 @@ impl Layout {
         header: &[u8; RECORD_HEADER],
         body: &[u8],
     ) -> Result<(), Fault> {
-        if self.decode_repeat(header, body) {
-            return Ok(());
-        }
         self.xid = LE::read_u32(&header[4..]);
         self.prev = prev_link(header);
         self.total_len = total_len(header);
         self.info = header[16];
-        self.rmgr = Rmgr(header[17]);
+        self.rmgr = rmgr(header);
         let entry = self.dialect.entry(self.rmgr, self.info);
         (self.kind, self.class) = (entry.kind, entry.class);
         (self.origin, self.top_xid, self.image_bytes) = (0, 0, 0);
 
-        if let Some(head) = body.first_chunk()
-            && self.decode_usual(head)
-        {
-            self.shape = Shape::of(header, head);
+        if body.first_chunk().is_some_and(|head| self.decode_usual(head)) {
             return Ok(());
         }
-        self.shape = Shape::NONE;
         // A commit, like many others, has nothing but short main data.
         if let [ID_SHORT_MAIN, len, ..] = *body
             && self.total_len as usize == RECORD_HEADER + 2 + usize::from(len)
@@ -222,12 +214,28 @@ impl Layout {
         self.decode_any(body)
     }
 
-    /// Decodes a record that differs from the last only in where its row goes, as most of a bulk
-    /// load's do. Returns false for any other.
+    /// The shape of the record that was just decoded from these bytes, if it has the usual headers.
     #[inline(always)]
-    pub(crate) fn decode_repeat(&mut self, header: &[u8; RECORD_HEADER], body: &[u8]) -> bool {
+    pub(crate) fn shape(&self, bytes: &[u8]) -> Option<Shape> {
+        let (header, body) = bytes.split_first_chunk()?;
+        // Beside one block's 20 bytes, only a short main data header fits.
+        let is_usual = self.block_count == 1
+            && self.block_flags & HAS_IMAGE == 0
+            && self.payload_start as usize == RECORD_HEADER + USUAL_HEADERS;
+        body.first_chunk().filter(|_| is_usual).map(|head| Shape::of(header, head))
+    }
+
+    /// Decodes a record that differs from the last, which had this shape, only in where its row goes,
+    /// as most of a bulk load's do. Returns false for any other.
+    #[inline(always)]
+    pub(crate) fn decode_repeat(
+        &mut self,
+        shape: Shape,
+        header: &[u8; RECORD_HEADER],
+        body: &[u8],
+    ) -> bool {
         if let Some(head) = body.first_chunk()
-            && Shape::of(header, head) == self.shape
+            && Shape::of(header, head) == shape
             && let Ok((_, place)) = (parse::relation, le_u32).parse(&head[4..])
         {
             (self.blocks[0].relation, self.blocks[0].number) = place;
@@ -345,4 +353,39 @@ fn image_header<'a>(
         return Err(Fault::BlockImage(id));
     }
     Ok((input, ImageEntry { len, hole_offset, hole_len, info }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::page::WalFormat;
+    use crate::types::PgVersion;
+
+    #[test]
+    fn the_short_cuts_decode_as_the_long_way_does() {
+        let dialect = WalFormat::new(PgVersion::new(18), 1 << 20).unwrap().dialect;
+        let usual = [&[0, HAS_DATA, 4, 0][..], &[1; 16], &[ID_SHORT_MAIN, 3], &[2; 7]].concat();
+        let main_only = [&[ID_SHORT_MAIN, 27][..], &[2; 27]].concat();
+        let mut header = [0; RECORD_HEADER];
+        header[0] = (RECORD_HEADER + usual.len()) as u8;
+        let (mut random, mut layout) = (fastrand::Rng::with_seed(1), Layout::new(dialect));
+        let (mut last_shape, mut repeats, mut sound) = (None, 0, 0);
+        for _ in 0..20_000 {
+            let mut body = [&usual, &main_only][random.usize(..2)].clone();
+            body[random.usize(..usual.len())] ^= 1 << random.u8(..8);
+            let is_repeat =
+                last_shape.is_some_and(|shape| layout.decode_repeat(shape, &header, &body));
+            let quick = if is_repeat { Ok(()) } else { layout.decode(&header, &body) };
+            let mut slow = Layout { total_len: total_len(&header), ..Layout::new(dialect) };
+            assert_eq!(quick, slow.decode_any(&body), "{body:?}");
+            let parts = |it: &Layout| {
+                let lengths = (it.payload_start, it.main_len, it.image_bytes);
+                format!("{:?}", (lengths, it.block_flags, it.origin, it.top_xid, it.blocks()))
+            };
+            assert!(quick.is_err() || parts(&layout) == parts(&slow), "{body:?}");
+            last_shape = layout.shape(&[&header, &body[..]].concat()).filter(|_| quick.is_ok());
+            (repeats, sound) = (repeats + u32::from(is_repeat), sound + u32::from(quick.is_ok()));
+        }
+        assert!(repeats > 1000 && (10_000..19_000).contains(&sound), "{repeats}, {sound}");
+    }
 }

@@ -74,7 +74,16 @@ impl Crc {
         self.append_long(earlier, bytes)
     }
 
-    /// Whether a record's header holds the right checksum, given that of its body.
+    /// Whether a record's header holds the right checksum.
+    #[inline(always)]
+    pub(crate) fn is_right(self, header: &[u8; CRC_OFFSET + 4], body: &[u8]) -> bool {
+        match self.inline_for(body.len()) {
+            Some(crc) => crc.matches(header, crc.append(0, body)),
+            None => self.matches(header, self.append_long(0, body)),
+        }
+    }
+
+    /// The same, given that of its body.
     #[inline(always)]
     #[cfg_attr(target_arch = "x86_64", allow(unsafe_code))]
     pub(crate) fn matches(self, header: &[u8; CRC_OFFSET + 4], of_body: u32) -> bool {

@@ -3,6 +3,8 @@
 //! A sound record that lies within one piece and one segment is checked where it is. Any other is
 //! gathered in a buffer, which grows only with the bytes that have arrived.
 
+mod drain;
+
 use std::ops::Range;
 
 use crate::format::crc::Crc;
@@ -205,66 +207,6 @@ impl Framer {
                 Step::Starved => return Ok(None),
             }
         }
-    }
-
-    /// The record loop: gives `visit` the good records that come next within this page and end by
-    /// `limit`, and counts them. It is [`advance`](Self::advance) with its state kept in registers.
-    #[inline(always)]
-    pub(crate) fn drain_page<E>(
-        &mut self,
-        piece: Piece<'_>,
-        limit: u64,
-        mut visit: impl FnMut(&Record<'_>) -> Result<(), E>,
-    ) -> Result<u64, E> {
-        let (mut lsn, mut rest, mut count) = (self.position, piece.from(self.position), 0);
-        self.layout.scatter.set_whole();
-        rest = &rest[..rest.len().min(self.page_end.min(limit).saturating_sub(lsn) as usize)];
-        while let Some(header) = rest.first_chunk::<RECORD_HEADER>()
-            && let Some(bytes) = rest.get(..layout::total_len(header) as usize)
-            && let Some(body) = bytes.get(RECORD_HEADER..)
-            && self
-                .accept(header, body, self.crc.append(0, body), lsn..lsn + bytes.len() as u64)
-                .is_ok()
-        {
-            let next = self.position;
-            visit(&Record::new(bytes, &self.layout))?;
-            count += 1;
-            let Some(later) = rest.get((next - lsn) as usize..) else { break };
-            rest = later;
-            // Among mixed records, this spares setting up that loop for nothing.
-            if later.len() >= RECORD_HEADER && layout::total_len(later) as usize == bytes.len() {
-                count += self.drain_repeats(&mut rest, bytes.len(), &mut visit)?;
-            }
-            lsn = self.position;
-        }
-        Ok(count)
-    }
-
-    /// The same for short records that are just like the last, which was `len` long. All that
-    /// follows from the length is worked out once, which saves a sixth of a bulk load's time.
-    #[inline(always)]
-    fn drain_repeats<E>(
-        &mut self,
-        rest: &mut &[u8],
-        len: usize,
-        visit: &mut impl FnMut(&Record<'_>) -> Result<(), E>,
-    ) -> Result<u64, E> {
-        let Some(crc) = self.crc.inline_for(len - RECORD_HEADER) else { return Ok(0) };
-        let (mut prev, mut lsn, mut count) = (self.layout.lsn, self.position, 0);
-        while let Some((padded, later)) = rest.split_at_checked(len.next_multiple_of(8))
-            && let Some((header, body)) = padded[..len].split_first_chunk()
-            && layout::total_len(header) as usize == len
-            && layout::prev_link(header) == prev
-            && self.layout.decode_repeat(header, body)
-            && crc.matches(header, crc.append(0, body))
-        {
-            let next = lsn + padded.len() as u64;
-            (self.layout.lsn, self.layout.end, self.layout.next) = (lsn, lsn + len as u64, next);
-            visit(&Record::new(&padded[..len], &self.layout))?;
-            (prev, lsn, *rest, count) = (lsn, next, later, count + 1);
-        }
-        (self.prev, self.position) = (Some(prev), lsn);
-        Ok(count)
     }
 
     #[inline(always)]
