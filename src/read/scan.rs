@@ -24,8 +24,9 @@ use crate::types::Lsn;
 
 /// Past this, memory bandwidth is the limit, and more threads only take more memory.
 const DEFAULT_THREADS_AT_MOST: usize = 16;
-/// So many chunks may be under way besides one for each thread, or more if they leave little to keep.
+/// So many chunks may be under way besides one for each thread.
 const CHUNKS_AHEAD: usize = 2;
+/// The same while the finished chunks hold little memory. It lets workers pass one that has stalled.
 const LIGHT_CHUNKS_AHEAD: usize = 16;
 /// Fewer chunks are read ahead if they would take more memory than this.
 const READ_AHEAD_BYTES: u64 = 2 << 30;
@@ -168,7 +169,7 @@ impl<'p> Scan<'p> {
                 work(wal, &plan, job, &fork, &mut |part, bytes| give(part, bytes), spare)
             },
             |part| {
-                // The worker has given back the buffer of such a job.
+                // A tail is usually a short copy, whose buffer is not worth keeping.
                 let is_tail = matches!(part, Part::Tail(..));
                 let last = match part {
                     Part::First(head, stretch) => {

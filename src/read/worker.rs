@@ -18,7 +18,7 @@ use crate::source::window::{LONGEST_COPY, Window};
 /// A fork that holds this much output is handed over, so that it can be written or waited for.
 const HELD_BYTES: usize = 1 << 20;
 
-/// A fork's memory is not known, but it grows with its records. A chunk of long ones has fewer than this.
+/// A stretch with fewer records counts as light. A fork's memory is unknown, but grows with its records.
 const FEW_RECORDS: u64 = 8192;
 
 /// Consecutive records that a worker has folded.
@@ -143,7 +143,7 @@ impl<F: Fold> Worker<'_, '_, F> {
             (Piece { bytes: window.bytes(), start: window.start() }, *self.plan);
         let (framer, stretch) = (&mut self.framer, &mut self.stretch);
         loop {
-            // A page has just been drained, so the next record most likely crosses to another.
+            // Usually a page has just been drained, so the next record crosses to another.
             let framed = match framer.accept_across_pages(piece.from(framer.position())) {
                 Some(framed) => framed,
                 None if framer.runs_past(piece) => return Pause::NeedsBytes,

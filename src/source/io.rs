@@ -85,7 +85,7 @@ impl Container {
 /// of that call, so every way of reading has to make the same calls.
 pub(super) const PIECE: usize = 128 << 10;
 
-/// The same for an uncompressed file on disk. Zen 4 copies a quarter faster in calls of this size.
+/// What one call reads of an uncompressed file on disk. Zen 4 copies a quarter faster in such calls.
 pub(super) const PLAIN_PIECE: usize = 1 << 20;
 
 /// Reads, a `piece` at a time, until `buffer` holds `limit` bytes or the input ends. What came before

@@ -83,7 +83,7 @@ impl Crc {
         }
     }
 
-    /// The same, given that of its body.
+    /// The same, given the body's checksum.
     #[inline(always)]
     #[cfg_attr(target_arch = "x86_64", allow(unsafe_code))]
     pub(crate) fn matches(self, header: &[u8; CRC_OFFSET + 4], of_body: u32) -> bool {

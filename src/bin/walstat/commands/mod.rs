@@ -38,8 +38,8 @@ pub struct Cli {
     stats: stats::Args,
 }
 
-// Only the chosen command's arguments are built. They come last, so a doc comment on a struct of
-// arguments would replace the command's own.
+// Only the chosen command's arguments are built. Clap applies them after the command's own help
+// text, so a doc comment on a struct of arguments would replace that text.
 #[derive(Subcommand, Debug)]
 #[command(defer = true)]
 enum Command {
