@@ -16,6 +16,9 @@ enum Path {
     /// The CRC instruction, in three streams that are joined by carry-less multiplies.
     #[cfg(target_arch = "x86_64")]
     Streams,
+    /// The CRC instruction beside 256-bit carry-less multiplies.
+    #[cfg(target_arch = "x86_64")]
+    Mixed,
     /// 512-bit carry-less multiplies.
     #[cfg(target_arch = "x86_64")]
     Wide,
@@ -32,6 +35,7 @@ impl Crc {
         #[cfg(target_arch = "x86_64")]
         let all = all
             .chain(x86::has_streams().then_some(("streams", Self(Path::Streams))))
+            .chain(x86::has_mixed().then_some(("mixed", Self(Path::Mixed))))
             .chain(x86::has_wide().then_some(("wide", Self(Path::Wide))));
         all.collect()
     }
@@ -104,6 +108,9 @@ impl Crc {
             // SAFETY: `available` gives this path only if the processor has its instructions.
             #[cfg(target_arch = "x86_64")]
             Path::Streams => !unsafe { x86::streams(!earlier, bytes) },
+            // SAFETY: the same.
+            #[cfg(target_arch = "x86_64")]
+            Path::Mixed => !unsafe { x86::mixed(!earlier, bytes) },
             // SAFETY: the same.
             #[cfg(target_arch = "x86_64")]
             Path::Wide => !unsafe { x86::wide(!earlier, bytes) },

@@ -7,12 +7,14 @@
 
 use std::arch::is_x86_feature_detected;
 use std::arch::x86_64::{
-    __m512i, _MM_HINT_T0, _mm_clmulepi64_si128, _mm_crc32_u64, _mm_cvtsi128_si64,
-    _mm_extract_epi64, _mm_prefetch, _mm_set_epi64x, _mm_xor_si128, _mm512_clmulepi64_epi128,
-    _mm512_extracti32x4_epi32, _mm512_loadu_si512, _mm512_maskz_loadu_epi64,
-    _mm512_maskz_mov_epi64, _mm512_maskz_set1_epi64, _mm512_setzero_si512,
-    _mm512_ternarylogic_epi64, _mm512_xor_si512,
+    __m128i, __m256i, __m512i, _MM_HINT_T0, _mm_clmulepi64_si128, _mm_crc32_u64, _mm_cvtsi128_si64,
+    _mm_extract_epi64, _mm_prefetch, _mm_set_epi64x, _mm_xor_si128, _mm256_clmulepi64_epi128,
+    _mm256_extracti128_si256, _mm256_loadu_si256, _mm256_set_epi64x, _mm256_setzero_si256,
+    _mm256_xor_si256, _mm512_clmulepi64_epi128, _mm512_extracti32x4_epi32, _mm512_loadu_si512,
+    _mm512_maskz_loadu_epi64, _mm512_maskz_mov_epi64, _mm512_maskz_set1_epi64,
+    _mm512_setzero_si512, _mm512_ternarylogic_epi64, _mm512_xor_si512,
 };
+use std::mem::take;
 
 /// From this length on, a call costs less than one chain of CRC instructions does.
 pub(super) const LONG: usize = 192;
@@ -28,8 +30,12 @@ pub(super) fn has_streams() -> bool {
     is_x86_feature_detected!("sse4.2") && is_x86_feature_detected!("pclmulqdq")
 }
 
+pub(super) fn has_mixed() -> bool {
+    has_streams() && is_x86_feature_detected!("avx2") && is_x86_feature_detected!("vpclmulqdq")
+}
+
 pub(super) fn has_wide() -> bool {
-    has_streams() && is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("vpclmulqdq")
+    has_mixed() && is_x86_feature_detected!("avx512f")
 }
 
 /// x to this power, modulo the polynomial, with its bits reflected.
@@ -169,6 +175,65 @@ const fn to_the_end(line: usize) -> [u64; WORDS] {
     distances([last + 48, last + 32, last + 16, last])
 }
 
+/// The state that a sum stands for, once all of it has been moved to the last 16 bytes.
+#[target_feature(enable = "sse4.2")]
+#[inline]
+fn state_of(sum: __m128i) -> u32 {
+    _mm_crc32_u64(
+        _mm_crc32_u64(0, _mm_cvtsi128_si64(sum) as u64),
+        _mm_extract_epi64::<1>(sum) as u64,
+    ) as u32
+}
+
+/// Moves half a line's sum on, and adds it to what is there.
+#[target_feature(enable = "avx2,vpclmulqdq")]
+#[inline]
+fn fold_half(sum: __m256i, by: &[u64; WORDS / 2], there: __m256i) -> __m256i {
+    // SAFETY: the array has the 32 bytes that are read.
+    let by = unsafe { _mm256_loadu_si256(by.as_ptr().cast()) };
+    _mm256_xor_si256(
+        _mm256_xor_si256(_mm256_clmulepi64_epi128::<0x00>(sum, by), there),
+        _mm256_clmulepi64_epi128::<0x11>(sum, by),
+    )
+}
+
+/// Gives one line to the CRC instruction and the next to 256-bit multiplies, since Zen 3 runs both at
+/// once. A line's state is added to the first bytes of the next, so no chain waits for another.
+#[target_feature(enable = "sse4.2,pclmulqdq,avx2,vpclmulqdq")]
+pub(super) fn mixed(state: u32, bytes: &[u8]) -> u32 {
+    let (head, blocks) = bytes.as_rchunks::<{ 2 * LINE }>();
+    prefetch(head.as_ptr(), 0);
+    prefetch(head.as_ptr(), LINE);
+    // SAFETY: this function is compiled for SSE4.2.
+    let mut state = unsafe { chain(state, head) };
+    if blocks.is_empty() {
+        return state;
+    }
+    let (mut sums, by) = ([_mm256_setzero_si256(); 2], const { distances([2 * LINE; 4]) });
+    for block in blocks {
+        prefetch(block.as_ptr(), 0);
+        prefetch(block.as_ptr(), LINE);
+        let (first, second) = block.split_at(LINE);
+        let words = first.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+        let mut carried =
+            words.fold(take(&mut state).into(), |state, word| _mm_crc32_u64(state, word));
+        for (sum, half) in sums.iter_mut().zip(second.as_chunks::<{ LINE / 2 }>().0) {
+            // SAFETY: the array has the 32 bytes that are read.
+            let half = unsafe { _mm256_loadu_si256(half.as_ptr().cast()) };
+            let there =
+                _mm256_xor_si256(half, _mm256_set_epi64x(0, 0, 0, take(&mut carried) as i64));
+            *sum = fold_half(*sum, &by.as_chunks().0[0], there);
+        }
+    }
+    let by = const { to_the_end(LINES - 1) };
+    let (by, zero) = (by.as_chunks().0, _mm256_setzero_si256());
+    let sum = fold_half(sums[0], &by[0], fold_half(sums[1], &by[1], zero));
+    state_of(_mm_xor_si128(
+        _mm_xor_si128(_mm256_extracti128_si256::<0>(sum), _mm256_extracti128_si256::<1>(sum)),
+        _mm256_extracti128_si256::<1>(sums[1]),
+    ))
+}
+
 /// Moves a sum on, and adds it to what is there.
 #[target_feature(enable = "avx512f,vpclmulqdq")]
 #[inline]
@@ -217,12 +282,8 @@ pub(super) fn wide(state: u32, bytes: &[u8]) -> u32 {
     {
         sum = fold(line, by, sum);
     }
-    let sum = _mm_xor_si128(
+    state_of(_mm_xor_si128(
         _mm_xor_si128(_mm512_extracti32x4_epi32::<0>(sum), _mm512_extracti32x4_epi32::<1>(sum)),
         _mm_xor_si128(_mm512_extracti32x4_epi32::<2>(sum), _mm512_extracti32x4_epi32::<3>(sum)),
-    );
-    _mm_crc32_u64(
-        _mm_crc32_u64(0, _mm_cvtsi128_si64(sum) as u64),
-        _mm_extract_epi64::<1>(sum) as u64,
-    ) as u32
+    ))
 }
