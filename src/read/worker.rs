@@ -10,6 +10,7 @@ use super::framer::{Framer, Mark, Piece};
 use super::pipeline::{Give, Waiting};
 use super::plan::Plan;
 use crate::format::page::{ADDRESS_CEILING, page_start};
+use crate::source::buffer::Buffer;
 use crate::source::chunk::Input;
 use crate::source::jobs::Job;
 use crate::source::set::WalSet;
@@ -86,7 +87,7 @@ pub(super) fn work<'a, 'w, F: Fold>(
     job: Job<'w>,
     fork: &'a (dyn Fn() -> F + Sync),
     give: &'a mut Give<'a, Part<'w, F>>,
-    spare: impl FnOnce(Vec<u8>),
+    spare: impl FnOnce(Buffer),
 ) {
     if job.lies_past(plan.end) {
         let _ = give(Part::Unloaded(job), 0);

@@ -2,7 +2,8 @@
 
 use std::io::{self, Read};
 
-use super::io::{PIECE, fill};
+use super::buffer::Buffer;
+use super::io::PIECE;
 use super::mapping::Mapping;
 use crate::error::{Error, ErrorKind};
 use crate::format::fault::Fault;
@@ -33,10 +34,10 @@ impl Input {
     }
 
     /// Unmaps the chunk, and gives its buffer for the next one.
-    pub(crate) fn into_buffer(self) -> Vec<u8> {
+    pub(crate) fn into_buffer(self) -> Buffer {
         match self {
             Self::Pages(chunk) => chunk.buffer,
-            Self::LeftOut(_) | Self::End => Vec::new(),
+            Self::LeftOut(_) | Self::End => Buffer::default(),
         }
     }
 }
@@ -63,14 +64,14 @@ pub(crate) struct Chunk {
     pub(crate) flaw: Option<Flaw>,
     /// If there is a mapping, the buffer is only being kept for a later chunk.
     pub(super) mapping: Option<Mapping>,
-    pub(super) buffer: Vec<u8>,
+    pub(super) buffer: Buffer,
     /// The unused bytes at the buffer's start. So many are filled after those.
     lead: usize,
     pub(super) filled: usize,
 }
 
 impl Chunk {
-    pub(super) fn empty(start: u64, end: u64, buffer: Vec<u8>) -> Self {
+    pub(super) fn empty(start: u64, end: u64, buffer: Buffer) -> Self {
         debug_assert!(start < end);
         Self { start, end, flaw: None, mapping: None, buffer, lead: 0, filled: 0 }
     }
@@ -78,7 +79,7 @@ impl Chunk {
     pub(super) fn copy_of(start: u64, bytes: &[u8]) -> Self {
         Self {
             filled: bytes.len(),
-            ..Self::empty(start, start + bytes.len() as u64, bytes.to_vec())
+            ..Self::empty(start, start + bytes.len() as u64, Buffer::Heap(bytes.to_vec()))
         }
     }
 
@@ -113,12 +114,12 @@ impl Chunk {
         if self.filled == 0 {
             // There is room for an unfinished record too, so that the buffer seldom moves.
             if self.buffer.len() < piece + PIECE {
-                self.buffer = vec![0; piece + PIECE];
+                self.buffer = Buffer::new(piece + PIECE);
             }
             self.lead = self.buffer.as_ptr().addr().wrapping_neg() % CACHE_LINE;
         }
         let mut end = self.lead + self.filled;
-        let read = fill(input, piece, &mut self.buffer, &mut end, self.lead + limit as usize);
+        let read = self.buffer.read_from(input, piece, &mut end, self.lead + limit as usize);
         self.filled = end - self.lead;
         read
     }

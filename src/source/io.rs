@@ -88,34 +88,6 @@ pub(super) const PIECE: usize = 128 << 10;
 /// What one call reads of an uncompressed file on disk. Zen 4 copies a quarter faster in such calls.
 pub(super) const PLAIN_PIECE: usize = 1 << 20;
 
-/// Reads, a `piece` at a time, until `buffer` holds `limit` bytes or the input ends. What came before
-/// an error is kept.
-///
-/// The buffer grows with what arrives, so a false `limit` allocates nothing. Its old contents are
-/// overwritten rather than cleared, which spares a reused buffer from being zeroed.
-pub(crate) fn fill(
-    input: &mut dyn Read,
-    piece: usize,
-    buffer: &mut Vec<u8>,
-    filled: &mut usize,
-    limit: usize,
-) -> io::Result<()> {
-    let start = *filled;
-    while *filled < limit {
-        let end = (*filled + piece - (*filled - start) % piece).min(limit);
-        if buffer.len() < end {
-            buffer.resize((*filled * 2).clamp(end, limit), 0);
-        }
-        match input.read(&mut buffer[*filled..end]) {
-            Ok(0) => break,
-            Ok(count) => *filled += count,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
-}
-
 /// Direct I/O wants the buffer, the offset and the length aligned to the device's block size.
 struct DirectReader {
     file: File,

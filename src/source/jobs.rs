@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 
+use super::buffer::Buffer;
 use super::chunk::{CHUNK_LEN, Chunk, Input};
 use super::load::{is_recycled, load};
 use super::set::{Contents, Segment, WalSet};
@@ -99,7 +100,7 @@ impl<'w> Jobs<'w> {
         }
     }
 
-    pub(crate) fn next(&mut self, buffer: Vec<u8>) -> Option<Job<'w>> {
+    pub(crate) fn next(&mut self, buffer: Buffer) -> Option<Job<'w>> {
         if let Some(stream) = &mut self.stream {
             return stream.next(buffer).map(Job::Loaded);
         }

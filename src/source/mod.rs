@@ -2,6 +2,7 @@
 //! in chunks.
 
 // Bytes, wherever they are stored.
+pub(crate) mod buffer;
 mod codec;
 pub(crate) mod io;
 mod mapping;

@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
+use super::buffer::Buffer;
 use super::chunk::{CHUNK_LEN, Chunk, Flaw, Input};
 use super::codec::Codec;
 use super::io::Stream;
@@ -37,7 +38,7 @@ impl<'w> StreamChunks<'w> {
         Ok(Self { format, label, codec, input, position: start })
     }
 
-    pub(super) fn next(&mut self, buffer: Vec<u8>) -> Option<Input> {
+    pub(super) fn next(&mut self, buffer: Buffer) -> Option<Input> {
         let (format, mut input) = (self.format, self.input.take()?);
         let len = format.segment_len().min(CHUNK_LEN);
         let mut chunk = Chunk::empty(self.position, self.position + len, buffer);

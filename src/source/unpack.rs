@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use super::buffer::Buffer;
 use super::codec::{self, Codec};
-use super::io::{Container, IoMode, PIECE, Stream, fill};
+use super::io::{Container, IoMode, PIECE, Stream};
 use super::set::Segment;
 use super::spool::Spool;
 use super::stored::Stored;
@@ -41,7 +42,7 @@ impl Unpackers {
     pub(crate) fn read(
         &mut self,
         member: &Stored,
-        buffer: &mut Vec<u8>,
+        buffer: &mut Buffer,
         filled: &mut usize,
     ) -> Result<()> {
         let wanted = self.wanted.entry(member.container.path().map(Path::to_owned)).or_default();
@@ -91,12 +92,13 @@ impl Unpacker {
         &mut self,
         member: &Stored,
         wanted_later: &BTreeMap<u64, u64>,
-        buffer: &mut Vec<u8>,
+        buffer: &mut Buffer,
         filled: &mut usize,
     ) -> Result<()> {
         let (offset, len) = (member.offset.unwrap_or(0), member.len as usize);
         if let (Some(at), Some(spool)) = (self.spooled.remove(&offset), &self.spool) {
-            return fill(&mut spool.reader(at), PIECE, buffer, filled, len)
+            return buffer
+                .read_from(&mut spool.reader(at), PIECE, filled, len)
                 .map_err(Error::temporary_file);
         }
         let codec = self.codec;
@@ -113,7 +115,7 @@ impl Unpacker {
         }
         self.skip_to(offset).map_err(explain)?;
         self.position += member.len;
-        fill(&mut self.input, PIECE, buffer, filled, len).map_err(explain)
+        buffer.read_from(&mut self.input, PIECE, filled, len).map_err(explain)
     }
 
     fn skip_to(&mut self, offset: u64) -> io::Result<()> {

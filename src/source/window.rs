@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::io::Read;
 
+use super::buffer::Buffer;
 use super::chunk::{Chunk, Input};
 use super::io::{PIECE, PLAIN_PIECE, Stream};
 use super::jobs::Job;
@@ -89,7 +90,7 @@ impl<'w> Window<'w> {
     pub(crate) fn finish(
         mut self,
         tail: Option<u64>,
-        spare: impl FnOnce(Vec<u8>),
+        spare: impl FnOnce(Buffer),
     ) -> (Input, Option<Job<'w>>) {
         let Some((segment, start, end)) = self.origin.take() else { return (self.input, None) };
         let job = |buffer| Job::Unloaded { segment, chunk: Chunk::empty(start, end, buffer) };
@@ -117,9 +118,9 @@ impl<'w> Window<'w> {
         match copy {
             Some(copy) => {
                 spare(self.input.into_buffer());
-                (Input::Pages(copy), Some(job(Vec::new())))
+                (Input::Pages(copy), Some(job(Buffer::default())))
             }
-            None if is_read && self.start() != start => (self.input, Some(job(Vec::new()))),
+            None if is_read && self.start() != start => (self.input, Some(job(Buffer::default()))),
             None => (self.input, None),
         }
     }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::page::{PAGE, WalFormat};
 use crate::read::framer::{Framer, Piece};
+use crate::source::buffer::Buffer;
 use crate::source::chunk::{Chunk, Input};
 use crate::source::inventory::File;
 use crate::source::jobs::Jobs;
@@ -38,8 +39,8 @@ pub(super) fn differences(
         let sets = [0, 1].map(|side| set_of(wal, pairs.iter().map(|pair| pair[side])));
         let mut jobs = [Jobs::new(&sets[0], 0)?.by_segment(), Jobs::new(&sets[1], 0)?.by_segment()];
         for files in pairs {
-            let inputs =
-                [0, 1].map(|side| jobs[side].next(Vec::new()).map(|job| job.load(&sets[side])));
+            let inputs = [0, 1]
+                .map(|side| jobs[side].next(Buffer::default()).map(|job| job.load(&sets[side])));
             if let [Some(Input::Pages(first)), Some(Input::Pages(other))] = &inputs {
                 differences.extend(compare(&wal.format, archive, files, [first, other])?);
             }
