@@ -23,9 +23,10 @@ fn on_two_threads(wal: &Path, each: impl Fn(File) -> Result<()> + Sync) -> Resul
         }
         Ok(())
     };
+    // This thread only waits. If it worked too, a new thread on its core would start milliseconds late.
     std::thread::scope(|scope| {
-        let other = scope.spawn(work);
-        work().and(other.join().expect("the work does not panic"))
+        let threads = [scope.spawn(work), scope.spawn(work)];
+        threads.into_iter().try_for_each(|thread| thread.join().expect("the work does not panic"))
     })
 }
 
