@@ -27,7 +27,7 @@ impl Buffer {
             && let Ok(map) = MmapMut::map_anon(2 * HUGE_PAGE)
         {
             let offset = map.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
-            // It is only advice, and small pages do as well.
+            // If the advice is refused, small pages are used.
             #[cfg(target_os = "linux")]
             let _ = map.advise_range(memmap2::Advice::HugePage, offset, HUGE_PAGE);
             return Self::HugePage(map, offset);
