@@ -68,14 +68,3 @@ impl Sweeps {
         is_due
     }
 }
-
-/// Open transactions by xid. There may be millions, so a map that keeps its values apart from its
-/// table takes half the memory.
-pub(crate) type ByXid<T> = indexmap::IndexMap<Xid, T, foldhash::fast::RandomState>;
-
-/// A fixed order for xids from a hash map, so that results never depend on its seed.
-pub(crate) fn sorted(xids: impl Iterator<Item = Xid>) -> Vec<Xid> {
-    let mut xids: Vec<_> = xids.collect();
-    xids.sort_unstable();
-    xids
-}

@@ -1,6 +1,7 @@
 //! The folds behind the commands. All counts are integers, so merging them is exact.
 
 mod by_relation;
+mod by_xid;
 mod bytes_by_relation;
 pub mod decoding;
 pub mod events;

@@ -9,9 +9,9 @@ use std::collections::BinaryHeap;
 
 use super::change::{Changes, Role};
 use super::summary::{Culprit, Simulation};
+use crate::analysis::by_xid::{ByXid, sorted};
 use crate::analysis::bytes_by_relation::BytesByRelation;
 use crate::analysis::largest::Largest;
-use crate::analysis::lifecycle::{ByXid, sorted};
 use crate::types::Xid;
 
 const CULPRITS: usize = 100;

@@ -9,9 +9,10 @@ use std::ops::Range;
 
 use buffer::Buffer;
 use change::{Changes, Role, changes_in};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 pub use summary::{Culprit, Evicted, Evictions, Simulation, Slot};
 
+use super::by_xid::Tops;
 use super::lifecycle::{Running, Sweeps, links};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::kind::Kind;
@@ -62,7 +63,7 @@ struct Slots {
     /// That of a database with no changes so far.
     idle: Database,
     databases: BTreeMap<Oid, Database>,
-    tops: HashMap<Xid, Xid>,
+    tops: Tops,
     /// The transactions that have changes in every slot.
     everywhere: HashSet<Xid>,
     sweeps: Sweeps,
@@ -170,7 +171,7 @@ impl Decoding {
         let slots = Slots {
             idle,
             databases: BTreeMap::new(),
-            tops: HashMap::default(),
+            tops: Tops::default(),
             everywhere: HashSet::default(),
             sweeps: Sweeps::default(),
         };

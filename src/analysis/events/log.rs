@@ -1,8 +1,9 @@
 //! Counts each open transaction's deletes and updates, and keeps the large ones that commit.
 
 use super::event::{Event, EventKind};
+use crate::analysis::by_xid::ByXid;
 use crate::analysis::bytes_by_relation::BytesByRelation;
-use crate::analysis::lifecycle::{ByXid, Running, Sweeps};
+use crate::analysis::lifecycle::{Running, Sweeps};
 use crate::read::deferred::Sequential;
 use crate::rmgr::xlog::ParameterChange;
 use crate::types::{Lsn, Relation, Timeline, Timestamp, Xid};

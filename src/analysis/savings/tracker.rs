@@ -15,7 +15,7 @@ use super::run::Singles;
 use super::size::Size;
 use super::tally::Tally;
 use crate::analysis::by_relation::ByRelation;
-use crate::analysis::lifecycle::ByXid;
+use crate::analysis::by_xid::ByXid;
 use crate::read::deferred::Sequential;
 use crate::types::Xid;
 

@@ -1,11 +1,11 @@
 //! Keeps the open transactions, and closes them in WAL order.
 
-use foldhash::HashMap;
 use indexmap::map::Entry;
 
 use super::summary::{Effort, Fate, Summary, Transaction};
+use crate::analysis::by_xid::{ByXid, Tops, sorted};
 use crate::analysis::largest::Largest;
-use crate::analysis::lifecycle::{ByXid, Running, Sweeps, sorted};
+use crate::analysis::lifecycle::{Running, Sweeps};
 use crate::analysis::rows::Rows;
 use crate::read::deferred::Sequential;
 use crate::types::{Lsn, OriginId, Relation, Timestamp, Xid};
@@ -124,7 +124,7 @@ pub(super) struct Ledger {
     /// Subtransactions too: a released one can still be undone with its parent.
     open: ByXid<Open>,
     sweeps: Sweeps,
-    tops: HashMap<Xid, Xid>,
+    tops: Tops,
     /// The last subtransaction that aborted, and its top.
     last_undone: Option<(Xid, Xid)>,
     pub(super) newest: Option<Xid>,
@@ -219,7 +219,7 @@ impl Ledger {
         Self {
             open: ByXid::default(),
             sweeps: Sweeps::default(),
-            tops: HashMap::default(),
+            tops: Tops::default(),
             last_undone: None,
             newest: None,
             first_new: None,

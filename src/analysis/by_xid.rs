@@ -1,0 +1,75 @@
+//! Maps from xids, of which millions may be open at once.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, Hasher};
+
+use foldhash::fast::{FoldHasher, RandomState};
+
+use crate::types::Xid;
+
+/// Open transactions. A map that keeps its values apart from its table takes half the memory.
+pub(crate) type ByXid<T> = indexmap::IndexMap<Xid, T, InRuns>;
+
+/// The top-level transaction of each subtransaction.
+pub(crate) type Tops = HashMap<Xid, Xid, InRuns>;
+
+/// A fixed order for xids from a hash map, so that results never depend on its seed.
+pub(crate) fn sorted(xids: impl Iterator<Item = Xid>) -> Vec<Xid> {
+    let mut xids: Vec<_> = xids.collect();
+    xids.sort_unstable();
+    xids
+}
+
+const RUN: u32 = 16;
+
+/// Puts each run of consecutive xids side by side, at a random place. Xids come nearly in order, so
+/// a table that has outgrown the processor's cache then costs one miss a run, and not one an xid.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct InRuns(RandomState);
+
+pub(crate) struct RunHasher {
+    run: FoldHasher<'static>,
+    place_in_run: u32,
+}
+
+impl BuildHasher for InRuns {
+    type Hasher = RunHasher;
+
+    #[inline]
+    fn build_hasher(&self) -> RunHasher {
+        RunHasher { run: self.0.build_hasher(), place_in_run: 0 }
+    }
+}
+
+impl Hasher for RunHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        self.run.write(bytes);
+    }
+
+    #[inline]
+    fn write_u32(&mut self, xid: u32) {
+        self.run.write_u32(xid / RUN);
+        self.place_in_run = xid % RUN;
+    }
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        // The table takes the bucket from the low bits, and tells neighbours apart by the top seven.
+        self.run.finish().wrapping_add(u64::from(self.place_in_run) * (1 << 57 | 1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_of_xids_gets_consecutive_buckets_and_no_two_xids_share_a_hash() {
+        let state = InRuns::default();
+        let hashes = Vec::from_iter((0..100 * RUN).map(|xid| state.hash_one(Xid(xid))));
+        for run in hashes.chunks(RUN as usize) {
+            assert!(run.windows(2).all(|pair| pair[1].wrapping_sub(pair[0]) as u32 == 1));
+        }
+        assert_eq!(std::collections::BTreeSet::from_iter(&hashes).len(), hashes.len());
+    }
+}
