@@ -7,7 +7,7 @@ use serde_json::Value;
 use walstat::inventory::Reason;
 use walstat::{OpenOptions, Scan, WalSet};
 
-use crate::builder::{PAGE, SEGMENT};
+use crate::builder::{Builder, PAGE, SEGMENT, body};
 use crate::fixtures::{Copy, compress, fixture, joined, listed, segments, stats, tar};
 
 const WAL: &str = "single-insert";
@@ -151,6 +151,40 @@ fn an_upload_in_flight_is_no_damage_and_one_left_over_is_told() {
     assert!(outcome.is_complete() && outcome.warnings().is_empty(), "{outcome:?}");
     make_old(&copy.files[2]);
     walstat!("verify", copy.path()).fails(1, &[copy.name(2), "truncated"]);
+}
+
+/// A server flushes each segment before it writes the next, whose file may be days old.
+#[test]
+fn a_record_that_waits_for_the_next_segment_is_no_crash_until_the_server_has_stopped_writing() {
+    let mut wal = Builder::default();
+    wal.push(10, 0, 1, &body(None, &[0; 3]));
+    let unfinished = wal.push(21, 0, 0, &body(None, &vec![0; SEGMENT]));
+    wal.pad(SEGMENT);
+    let (first, second) = wal.bytes.split_at(SEGMENT);
+    let warnings = |wal: &WalSet| {
+        let outcome = Scan::new().run(wal, &mut ()).unwrap();
+        Vec::from_iter(outcome.warnings().iter().map(|warning| warning.lsn().unwrap().get()))
+    };
+    for (next, is_recycled) in [(vec![0; SEGMENT], false), (first.to_vec(), true)] {
+        let name = |number| format!("pg_wal/00000001000000000000000{number}");
+        let copy = Copy::holding([(name(1), first.to_vec()), (name(2), next)]);
+        let open = |seconds| {
+            let patience = Duration::from_secs(seconds);
+            OpenOptions::new().patience(patience).open([copy.path().join("pg_wal")]).unwrap()
+        };
+        make_old(&copy.files[1]);
+        assert_eq!(warnings(&open(0)), [unfinished], "{is_recycled}");
+
+        let wal = open(60);
+        std::thread::scope(|scope| {
+            let scan = scope.spawn(|| warnings(&wal));
+            // Time for the scan to come to the end.
+            std::thread::sleep(Duration::from_millis(300));
+            let mut file = std::fs::File::options().write(true).open(&copy.files[1]).unwrap();
+            file.write_all(second).unwrap();
+            assert_eq!(scan.join().unwrap(), [0_u64; 0], "{is_recycled}");
+        });
+    }
 }
 
 #[test]

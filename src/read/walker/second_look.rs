@@ -41,7 +41,10 @@ pub(super) fn second_look(
     };
     match wal.segment_at(stop.lsn) {
         Some(segment) if wal.may_change_at(stop.lsn) && may_be_unfinished => {
-            happens_soon(modified_at(&segment.file.label), wal.patience, has_changed);
+            // At a segment's start, only the one before it shows that the server is writing.
+            let segments = [segment].into_iter().chain(wal.segment_at(stop.lsn.saturating_sub(1)));
+            let modified = segments.filter_map(|it| modified_at(&it.file.label)).max();
+            happens_soon(modified, wal.patience, has_changed);
         }
         Some(_) if wal.may_change_at(stop.lsn) => _ = has_changed(),
         _ => {}
