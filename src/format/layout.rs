@@ -268,49 +268,23 @@ impl Layout {
 
     #[inline(never)]
     fn decode_any(&mut self, body: &[u8]) -> Result<(), Fault> {
-        let (mut input, elsewhere) =
-            (body, (self.total_len as usize).saturating_sub(RECORD_HEADER + body.len()));
-        let (mut payload, mut main_len) = (0_u32, 0_u32);
-        let (mut count, mut lowest_id, mut all_flags) = (0_u8, 0_u8, 0_u8);
-        let mut last_relation = None;
+        let mut input = body;
+        let elsewhere = (self.total_len as usize).saturating_sub(RECORD_HEADER + body.len());
+        let mut payload = 0;
+        (self.main_len, self.block_count, self.block_flags) = (0, 0, 0);
         while input.len() + elsewhere > payload as usize {
             let id;
             (input, id) = le_u8(input)?;
             match id {
-                0..=MAX_BLOCK_ID if id >= lowest_id => {
-                    let mut block = BlockEntry { id, offset: payload, ..BlockEntry::default() };
-                    (input, block.flags) = le_u8(input)?;
-                    (input, block.data_len) = le_u16(input)?;
-                    if (block.flags & HAS_DATA != 0) != (block.data_len != 0) {
-                        return Err(Fault::BlockData(id));
-                    }
-                    if block.flags & FORK_MASK > Fork::INIT.0 {
-                        return Err(Fault::BlockFork(id));
-                    }
-                    if block.flags & HAS_IMAGE != 0 {
-                        (input, block.image) = image_header(input, self.dialect, id)?;
-                        self.image_bytes += u32::from(block.image.len);
-                    }
-                    if block.flags & SAME_RELATION == 0 {
-                        (input, block.relation) = parse::relation(input)?;
-                        last_relation = Some(block.relation);
-                    } else {
-                        block.relation = last_relation.ok_or(Fault::BlockRelation(id))?;
-                    }
-                    (input, block.number) = le_u32(input)?;
-                    payload += u32::from(block.image.len) + u32::from(block.data_len);
-                    all_flags |= block.flags;
-                    self.blocks[usize::from(count)] = block;
-                    (count, lowest_id) = (count + 1, id + 1);
-                }
+                0..=MAX_BLOCK_ID => input = self.decode_block(input, id, &mut payload)?,
                 ID_SHORT_MAIN => {
                     let len;
                     (input, len) = le_u8(input)?;
-                    main_len = len.into();
+                    self.main_len = len.into();
                     break;
                 }
                 ID_LONG_MAIN => {
-                    (input, main_len) = le_u32(input)?;
+                    (input, self.main_len) = le_u32(input)?;
                     break;
                 }
                 ID_ORIGIN => (input, self.origin) = le_u16(input)?,
@@ -318,24 +292,65 @@ impl Layout {
                 _ => return Err(Fault::BlockId(id)),
             }
         }
-        if (input.len() + elsewhere) as u64 != u64::from(payload) + u64::from(main_len) {
+        if (input.len() + elsewhere) as u64 != u64::from(payload) + u64::from(self.main_len) {
             return Err(Fault::PartLengths);
         }
         self.payload_start = (RECORD_HEADER + body.len() - input.len()) as u32;
-        (self.main_len, self.block_count, self.block_flags) = (main_len, count, all_flags);
         Ok(())
+    }
+
+    /// Adds the block whose header starts `input`, after its id. Each field is stored as it is read,
+    /// since there are too few registers to hold them all.
+    #[inline(always)]
+    fn decode_block<'a>(
+        &mut self,
+        input: &'a [u8],
+        id: u8,
+        payload: &mut u32,
+    ) -> Result<&'a [u8], Fault> {
+        let Some([earlier @ .., block]) = self.blocks.get_mut(..=usize::from(self.block_count))
+        else {
+            return Err(Fault::BlockId(id));
+        };
+        if earlier.last().is_some_and(|last| last.id >= id) {
+            return Err(Fault::BlockId(id));
+        }
+        let (mut input, (flags, data_len)) = (le_u8, le_u16).parse(input)?;
+        if (flags & HAS_DATA != 0) != (data_len != 0) {
+            return Err(Fault::BlockData(id));
+        }
+        if flags & FORK_MASK > Fork::INIT.0 {
+            return Err(Fault::BlockFork(id));
+        }
+        (block.id, block.flags, block.data_len, block.offset) = (id, flags, data_len, *payload);
+        self.block_count += 1;
+        self.block_flags |= flags;
+        *payload += u32::from(data_len);
+        if flags & HAS_IMAGE == 0 {
+            block.image = ImageEntry::default();
+        } else {
+            (input, block.image) = image_header(input, self.dialect, id)?;
+            self.image_bytes += u32::from(block.image.len);
+            *payload += u32::from(block.image.len);
+        }
+        if flags & SAME_RELATION == 0 {
+            (input, block.relation) = parse::relation(input)?;
+        } else {
+            block.relation = earlier.last().ok_or(Fault::BlockRelation(id))?.relation;
+        }
+        (input, block.number) = le_u32(input)?;
+        Ok(input)
     }
 }
 
+#[inline(always)]
 fn image_header<'a>(
     input: &'a [u8],
     dialect: &Dialect,
     id: u8,
 ) -> Result<(&'a [u8], ImageEntry), Fault> {
     const FULL: u16 = PAGE as u16;
-    let (input, len) = le_u16(input)?;
-    let (input, hole_offset) = le_u16(input)?;
-    let (input, info) = le_u8(input)?;
+    let (input, (len, hole_offset, info)) = (le_u16, le_u16, le_u8).parse(input)?;
     let bits = &dialect.image;
     let is_compressed = info & (bits.pglz | bits.lz4 | bits.zstd) != 0;
     let has_hole = info & IMAGE_HAS_HOLE != 0;
@@ -360,6 +375,33 @@ mod tests {
     use super::*;
     use crate::format::page::WalFormat;
     use crate::types::PgVersion;
+
+    #[test]
+    fn blocks_come_in_order_and_may_take_the_last_ones_relation() {
+        let mut layout = Layout::new(WalFormat::new(PgVersion::new(18), 1 << 20).unwrap().dialect);
+        let own = |id: u8| [&[id, 0, 0, 0][..], &[id; 16]].concat();
+        let same = |id: u8| vec![id, SAME_RELATION, 0, 0, 7, 0, 0, 0];
+        let mut decode = |body: Vec<u8>| {
+            let mut header = [0; RECORD_HEADER];
+            LE::write_u32(&mut header, (RECORD_HEADER + body.len()) as u32);
+            layout.decode(&header, &body).map(|()| layout.blocks().to_vec())
+        };
+        let all = Vec::from_iter((0..=MAX_BLOCK_ID).flat_map(own));
+        let most = decode(all.clone()).unwrap();
+        assert!(most.iter().map(|block| block.id).eq(0..=MAX_BLOCK_ID));
+        let found = decode([own(1), same(2), own(4), same(9)].concat()).unwrap();
+        let relations = Vec::from_iter(found.iter().map(|block| block.relation));
+        assert_eq!(relations, [1, 1, 4, 4].map(|id| most[id].relation));
+        for (body, fault) in [
+            ([all, own(MAX_BLOCK_ID)].concat(), Fault::BlockId(MAX_BLOCK_ID)),
+            ([own(3), own(3)].concat(), Fault::BlockId(3)),
+            ([own(3), own(2)].concat(), Fault::BlockId(2)),
+            (same(0), Fault::BlockRelation(0)),
+            (own(0)[..19].to_vec(), Fault::PartLengths),
+        ] {
+            assert_eq!(decode(body).err(), Some(fault));
+        }
+    }
 
     #[test]
     fn the_short_cuts_decode_as_the_long_way_does() {
