@@ -295,8 +295,8 @@ impl Stats {
 impl Fold for Stats {
     #[inline(always)]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
-        // Most records change one page that is there already, and add to nothing but their cell.
-        if record.has_only_block_data()
+        // Most records change pages that are there already, and add to nothing but their cell.
+        if record.only_changes_pages()
             && record.kind() != Kind::HeapMultiInsert
             && self.extent.extend(record)
         {

@@ -164,6 +164,12 @@ impl<'r> Record<'r> {
         self.layout.block_flags == HAS_DATA
     }
 
+    /// The same in any fork.
+    #[inline(always)]
+    pub(crate) fn only_changes_pages(&self) -> bool {
+        self.layout.block_flags & (HAS_DATA | HAS_IMAGE | WILL_INIT) == HAS_DATA
+    }
+
     #[inline(always)]
     pub(crate) fn has_image_or_new_page(&self) -> bool {
         self.layout.block_flags & (HAS_IMAGE | WILL_INIT) != 0
