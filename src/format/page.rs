@@ -4,12 +4,11 @@
 //! the bytes still missing from the record that it continues u32, and padding. A segment's first
 //! page adds 16: system id u64, segment size u32, page size u32.
 
+use byteorder::{ByteOrder, LE};
 use nom::Parser;
-use nom::bytes::complete::take;
-use nom::combinator::opt;
 
 use super::fault::Fault;
-use super::parse::{Parsed, le_u16, le_u32, le_u64};
+use super::parse::{le_u32, le_u64};
 use super::version::{self, Dialect};
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits;
@@ -51,13 +50,17 @@ pub(crate) struct PageHeader {
 }
 
 impl PageHeader {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn parse(input: &[u8]) -> Option<Self> {
-        let parsed: Parsed<'_, _> =
-            (le_u16, le_u16, le_u32, le_u64, le_u32, take(4_usize), opt((le_u64, le_u32, le_u32)))
-                .parse(input);
-        let (_, (magic, info, timeline, address, remaining, _, long)) = parsed.ok()?;
-        Some(Self { magic, info, timeline, address, remaining, long })
+        let (short, rest) = input.split_first_chunk::<SHORT_HEADER>()?;
+        Some(Self {
+            magic: LE::read_u16(short),
+            info: LE::read_u16(&short[2..]),
+            timeline: LE::read_u32(&short[4..]),
+            address: LE::read_u64(&short[8..]),
+            remaining: LE::read_u32(&short[16..]),
+            long: (le_u64, le_u32, le_u32).parse(rest).ok().map(|(_, long)| long),
+        })
     }
 
     /// Whether the page starts with the rest of an earlier record.
@@ -234,6 +237,27 @@ impl WalFormat {
         Ok(header)
     }
 
+    /// The timeline of a page within a segment, if its header passes [`check_page`](Self::check_page)
+    /// and goes on with a record that lacks `remaining` bytes.
+    #[inline(always)]
+    pub(crate) fn continuation(
+        &self,
+        header: &[u8; SHORT_HEADER],
+        page: u64,
+        timeline: u32,
+        remaining: u32,
+    ) -> Option<u32> {
+        let (header, flags) = (PageHeader::parse(header)?, &self.dialect.page_flags);
+        let decisive = !flags.all | flags.overwrites | XLP_LONG_HEADER | XLP_FIRST_IS_CONTRECORD;
+        let is_sound = header.magic == self.dialect.magic
+            && header.info & decisive == XLP_FIRST_IS_CONTRECORD
+            && header.address == page
+            && header.remaining == remaining
+            && header.timeline >= timeline
+            && self.segment_start(page) != page;
+        is_sound.then_some(header.timeline)
+    }
+
     /// Whether a segment's bytes are left over from an earlier one. The first page alone could be
     /// damaged, so the second has a say too.
     pub(crate) fn is_recycled(&self, bytes: &[u8], start: u64) -> bool {
@@ -262,4 +286,39 @@ pub(crate) fn is_addressable(position: u64) -> bool {
 
 fn is_segment_size(size: u32) -> bool {
     size.is_power_of_two() && (MIN_SEGMENT..=limits::SEGMENT_BYTES).contains(&size)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_continuation_is_just_what_the_full_check_takes_for_one() {
+        for major in 13..=19 {
+            let format = WalFormat::new(PgVersion::new(major), MIN_SEGMENT).unwrap();
+            let mut taken = 0;
+            for page in [format.segment_len(), format.segment_len() + PAGE] {
+                let mut sound = [0; SHORT_HEADER];
+                LE::write_u16_into(
+                    &[format.dialect.magic, XLP_FIRST_IS_CONTRECORD],
+                    &mut sound[..4],
+                );
+                LE::write_u32_into(&[2, page as u32, 0, 100], &mut sound[4..20]);
+                for bit in 0..8 * SHORT_HEADER {
+                    let mut bytes = sound;
+                    bytes[bit / 8] ^= 1 << (bit % 8);
+                    let expected = format.check_page(&bytes, page, 2).ok().filter(|header| {
+                        header.continues()
+                            && !header.overwrites(format.dialect)
+                            && header.remaining == 100
+                    });
+                    let found = format.continuation(&bytes, page, 2, 100);
+                    assert_eq!(found, expected.map(|header| header.timeline), "{major}, {bit}");
+                    taken += u32::from(found.is_some());
+                }
+            }
+            // The padding's 32 bits, 31 later timelines, and XLP_BKP_REMOVABLE where there is one.
+            assert!((63..=64).contains(&taken), "{major}: {taken}");
+        }
+    }
 }

@@ -144,7 +144,7 @@ impl<F: Fold> Worker<'_, '_, F> {
             (Piece { bytes: window.bytes(), start: window.start() }, *self.plan);
         let (framer, stretch) = (&mut self.framer, &mut self.stretch);
         loop {
-            window.fault_in_after(framer.position());
+            piece.fault_in_after(framer.position());
             // Usually a page has just been drained, so the next record crosses to another.
             let framed = match framer.accept_across_pages(piece.from(framer.position())) {
                 Some(framed) => framed,

@@ -14,9 +14,6 @@ use crate::format::page::{PAGE, page_start};
 /// The walker is given the mapping or the buffer itself if it has more than this left to read.
 pub(crate) const LONGEST_COPY: usize = 256 << 10;
 
-/// What Linux maps at each fault: its `fault_around_bytes`.
-const FAULT_AROUND: usize = 64 << 10;
-
 pub(crate) struct Window<'w> {
     wal: &'w WalSet,
     input: Input,
@@ -62,14 +59,6 @@ impl<'w> Window<'w> {
 
     pub(crate) fn bytes(&self) -> &[u8] {
         self.input.chunk().map_or(&[], Chunk::bytes)
-    }
-
-    /// Touches the WAL a little past this position, since a prefetch is dropped if its page is not
-    /// mapped yet.
-    #[inline(always)]
-    pub(crate) fn fault_in_after(&self, position: u64) {
-        let offset = (position + 2 * PAGE).wrapping_sub(self.start()) as usize;
-        std::hint::black_box(self.bytes().get(offset / FAULT_AROUND * FAULT_AROUND).copied());
     }
 
     /// The pages that hold all before this position.

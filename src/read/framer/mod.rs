@@ -32,6 +32,16 @@ impl<'p> Piece<'p> {
         let offset = usize::try_from(position.wrapping_sub(self.start)).unwrap_or(usize::MAX);
         self.bytes.get(offset..).unwrap_or_default()
     }
+
+    /// Touches the WAL a little past this position, since a prefetch is dropped if its page is not
+    /// mapped yet.
+    #[inline(always)]
+    pub(crate) fn fault_in_after(&self, position: u64) {
+        /// What Linux maps at each fault: its `fault_around_bytes`.
+        const FAULT_AROUND: usize = 64 << 10;
+        let offset = (position + 2 * PAGE).wrapping_sub(self.start) as usize;
+        std::hint::black_box(self.bytes.get(offset / FAULT_AROUND * FAULT_AROUND).copied());
+    }
 }
 
 /// All that is needed to go on reading after a record.
@@ -239,28 +249,19 @@ impl Framer {
         let (first, mut pages) = rest.split_at_checked(self.page_end.checked_sub(lsn)? as usize)?;
         let (header, head) = first.split_first_chunk::<RECORD_HEADER>()?;
         let len = layout::total_len(header);
-        let mut left =
-            (len as usize).checked_sub(first.len()).filter(|_| len <= limits::RECORD_BYTES)?;
-        let end = self.page_end + (left + left.div_ceil(PAGE_BODY) * SHORT_HEADER) as u64;
-        let is_in_reach =
-            end - lsn <= rest.len() as u64 && self.format.segment_start(end - 1) <= lsn;
-        if left == 0 || !is_in_reach {
+        let mut left = (len as usize).checked_sub(first.len())?;
+        if left == 0 || left > pages.len() || len > limits::RECORD_BYTES {
             return None;
         }
-        let (mut crc, mut page, mut timeline) =
+        let (mut crc, mut end, mut timeline) =
             (self.crc.append(0, head), self.page_end, self.layout.timeline);
         while left > 0 {
-            let header = self.format.check_page(pages, page, timeline).ok()?;
-            if !header.continues()
-                || header.overwrites(self.format.dialect)
-                || header.remaining as usize != left
-            {
-                return None;
-            }
+            let (page_header, page) = pages.split_first_chunk()?;
+            timeline = self.format.continuation(page_header, end, timeline, left as u32)?;
             let body;
-            (body, pages) = pages.get(SHORT_HEADER..)?.split_at_checked(left.min(PAGE_BODY))?;
-            (crc, page, timeline, left) =
-                (self.crc.append(crc, body), page + PAGE, header.timeline, left - body.len());
+            (body, pages) = page.split_at_checked(left.min(PAGE_BODY))?;
+            crc = self.crc.append(crc, body);
+            (end, left) = (end + (SHORT_HEADER + body.len()) as u64, left - body.len());
         }
         self.accept(header, head, crc, lsn..end).ok()?;
         self.move_between(self.position);
