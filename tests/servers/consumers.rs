@@ -37,7 +37,19 @@ fn duckdb(directory: &Path, query: &str) -> Result<Value> {
 #[cfg(feature = "parquet")]
 #[test]
 #[ignore = "needs PostgreSQL, DuckDB and Spark"]
-fn duckdb_and_spark_get_the_totals_of_stats_from_any_number_of_shards() -> Result<()> {
+fn duckdb_and_spark_get_the_totals_of_stats_from_a_few_shards() -> Result<()> {
+    duckdb_and_spark_get_the_totals_of_stats(&[1, 2, 7])
+}
+
+#[cfg(feature = "parquet")]
+#[test]
+#[ignore = "needs PostgreSQL, DuckDB and Spark"]
+fn duckdb_and_spark_get_the_totals_of_stats_from_forty_shards() -> Result<()> {
+    duckdb_and_spark_get_the_totals_of_stats(&[40])
+}
+
+#[cfg(feature = "parquet")]
+fn duckdb_and_spark_get_the_totals_of_stats(shard_counts: &[u32]) -> Result<()> {
     let lab = lab(18)?;
     let shop = Shop::run(&lab, "wal_level = logical")?;
     // Enough for several row groups.
@@ -57,7 +69,7 @@ fn duckdb_and_spark_get_the_totals_of_stats_from_any_number_of_shards() -> Resul
         shop.archive
     )
     .ok();
-    for count in [1, 2, 7, 40] {
+    for &count in shard_counts {
         let shards = lab.directory(&format!("{count}/"))?.join("wal");
         std::fs::create_dir(&shards)?;
         for number in 1..=count {
@@ -90,8 +102,9 @@ fn duckdb_and_spark_get_the_totals_of_stats_from_any_number_of_shards() -> Resul
     let queries =
         Vec::from_iter(manual.split("```sql").skip(1).filter_map(|rest| rest.split("```").next()));
     assert_eq!(queries.len(), 3);
+    let sharded = directory.join(shard_counts[shard_counts.len() - 1].to_string());
     for query in queries {
-        assert_ne!(duckdb(&directory.join("7"), query)?, json!([]), "{query}");
+        assert_ne!(duckdb(&sharded, query)?, json!([]), "{query}");
     }
 
     let mut spark = Command::new(crate::s3::tool("python/bin/python")?);

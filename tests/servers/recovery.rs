@@ -69,20 +69,26 @@ fn calibrate(major: u8, scratch: &Path, out: &Path) -> Result<Command> {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn calibration_writes_a_profile_and_leaves_nothing_else() -> Result<()> {
-    for major in [13, 18] {
-        let lab = lab(major)?;
-        let (scratch, out) = (lab.directory("s")?, lab.path().join("profile.json"));
-        assert!(
-            crate::command::run(calibrate(major, &scratch, &out)?).ok().contains("at the median")
-        );
-        let profile = Profile::from_json(&std::fs::read_to_string(out)?)?;
-        assert!(
-            profile.source().contains(lab.version())
-                && profile.price(Phase::Restart, Cost::Startup) > 0.0
-        );
-        assert_eq!((scratch.read_dir()?.count(), processes_in(&scratch)), (0, vec![]));
-    }
+fn calibration_writes_a_profile_on_13() -> Result<()> {
+    calibration_writes_a_profile_and_leaves_nothing_else(13)
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn calibration_writes_a_profile_on_18() -> Result<()> {
+    calibration_writes_a_profile_and_leaves_nothing_else(18)
+}
+
+fn calibration_writes_a_profile_and_leaves_nothing_else(major: u8) -> Result<()> {
+    let lab = lab(major)?;
+    let (scratch, out) = (lab.directory("s")?, lab.path().join("profile.json"));
+    assert!(crate::command::run(calibrate(major, &scratch, &out)?).ok().contains("at the median"));
+    let profile = Profile::from_json(&std::fs::read_to_string(out)?)?;
+    assert!(
+        profile.source().contains(lab.version())
+            && profile.price(Phase::Restart, Cost::Startup) > 0.0
+    );
+    assert_eq!((scratch.read_dir()?.count(), processes_in(&scratch)), (0, vec![]));
     Ok(())
 }
 
