@@ -70,6 +70,7 @@ fn describe(listed: ListedBackup, info: &str) -> ListedBackup {
         // since the lines that recovery reads contain no other escape.
         label_text: field("backup_label")
             .map(|it| it.trim_start_matches(['u', '\'', '"']).replace("\\n", "\n")),
+        recorded_server: field("server_name").map(String::from),
         tablespaces: tablespaces.filter_map(|oid| oid.parse().ok().map(Oid)).collect(),
         ..listed
     };

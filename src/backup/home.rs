@@ -1,7 +1,7 @@
 //! Where pgBackRest keeps a stanza's WAL and Barman a server's, and the records there without which
 //! the tool's restore does not find a backup or its WAL.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::listed::{ListedBackup, Tool, broken, name_of};
@@ -55,57 +55,78 @@ impl<'b> WalHome<'b> {
         Ok(!paths::list(&wal)?.directories.is_empty())
     }
 
-    /// What keeps the tool from restoring, although the backups and the WAL are there. `segments`
-    /// are the files of the WAL that restores need.
-    pub(crate) fn faults<'f>(
-        &self,
-        segments: impl Iterator<Item = &'f Path>,
-    ) -> Result<Vec<Error>> {
+    /// Checks the tool's records. `files` are the WAL files that were found, here or elsewhere.
+    pub(crate) fn faults<'f>(&self, files: impl Iterator<Item = &'f Path>) -> Result<HomeFaults> {
+        let mut faults = HomeFaults::default();
         match self.backup.tool {
-            _ if !paths::is_directory(&self.path)? => Ok(Vec::new()),
-            Tool::PgBackRest => self.lost_info_files(),
-            Tool::Barman => self.unlisted_segment(segments).map(Vec::from_iter),
-            _ => Ok(Vec::new()),
-        }
-    }
-
-    fn lost_info_files(&self) -> Result<Vec<Error>> {
-        let mut faults = Vec::new();
-        for info in [self.path.join("archive.info"), self.backup.path.with_file_name("backup.info")]
-        {
-            let copy = info.with_extension("info.copy");
-            if paths::file(&info)?.is_none() && paths::file(&copy)?.is_none() {
-                faults.push(broken(&info, "this file and its copy are missing, and pgBackRest restores nothing without them"));
+            _ if !paths::is_directory(&self.path)? => {}
+            Tool::PgBackRest => {
+                faults.lost_backup_info = lost(&self.backup.path.with_file_name("backup.info"))?;
+                faults.lost_archive_info = lost(&self.path.join("archive.info"))?;
+                if let Some(error) = &faults.lost_archive_info {
+                    let own = files.filter(|file| paths::resolved(file).starts_with(&self.path));
+                    faults.withheld.extend(own.map(|file| (name_of(file), error.clone())));
+                }
             }
+            Tool::Barman => faults.withheld = self.not_in_xlog_db(files)?,
+            _ => {}
         }
         Ok(faults)
     }
 
-    /// The first segment in `wals` that `xlog.db` lacks. Barman's restore copies only those listed.
-    fn unlisted_segment<'f>(
+    /// The segments and history files in `wals` that `xlog.db` lacks, each with its error. Barman's
+    /// restore copies only the files that are listed there.
+    fn not_in_xlog_db<'f>(
         &self,
-        segments: impl Iterator<Item = &'f Path>,
-    ) -> Result<Option<Error>> {
-        let wals = self.path.join("wals");
-        let mut index = None;
+        files: impl Iterator<Item = &'f Path>,
+    ) -> Result<HashMap<String, Error>> {
+        let (wals, server) = (self.path.join("wals"), name_of(&self.path));
+        let mut xlog_db = None;
         // Later versions put the server's name in the file's name, and can keep it in another directory.
-        for name in ["xlog.db".to_owned(), format!("{}-xlog.db", name_of(&self.path))] {
-            index = read_record(&wals.join(&name))?.map(|bytes| (wals.join(name), bytes)).or(index);
+        for path in [wals.join("xlog.db"), wals.join(format!("{server}-xlog.db"))] {
+            xlog_db = read_record(&path)?.map(|bytes| (path, bytes)).or(xlog_db);
         }
-        let Some((path, bytes)) = index else { return Ok(None) };
-        let text = String::from_utf8_lossy(&bytes);
+        let Some((path, bytes)) = xlog_db else { return Ok(HashMap::new()) };
+        let (text, wals) = (String::from_utf8_lossy(&bytes), paths::resolved(&wals));
         let listed: HashSet<&str> =
             text.lines().filter_map(|line| line.split('\t').next()).collect();
-        let is_unlisted = |name: &String| {
-            name.len() == 24 && SegmentName::of_file(name).is_some() && !listed.contains(&**name)
-        };
-        let resolved = paths::resolved(&wals);
-        let unlisted = segments.filter(|file| is_unlisted(&name_of(file)));
-        let first =
-            unlisted.filter(|file| paths::resolved(file).starts_with(&resolved)).map(name_of).min();
-        Ok(first.map(|name| {
-            let server = name_of(&self.path);
-            broken(&path, format_args!("this file does not list the segment {name}, so Barman's restore would leave it out; run barman rebuild-xlogdb {server}"))
-        }))
+        let unlisted = files.filter_map(|file| {
+            let name = name_of(file);
+            let is_segment = name.len() == 24 && SegmentName::of_file(&name).is_some();
+            let is_unlisted = (is_segment || name.ends_with(".history"))
+                && !listed.contains(&*name)
+                && paths::resolved(file).starts_with(&wals);
+            is_unlisted.then(|| {
+                let why = format!("this file does not list {name}, so Barman's restore would leave that out; run barman rebuild-xlogdb {server}");
+                (name, broken(&path, why))
+            })
+        });
+        Ok(unlisted.collect())
+    }
+}
+
+/// An error if one of pgBackRest's info files is missing, and so is the copy that it falls back on.
+fn lost(info: &Path) -> Result<Option<Error>> {
+    let is_lost =
+        paths::file(info)?.is_none() && paths::file(&info.with_extension("info.copy"))?.is_none();
+    let why = "this file and its copy are missing, and pgBackRest's restore needs one of them";
+    Ok(is_lost.then(|| broken(info, why)))
+}
+
+/// What keeps a tool from restoring, although the backups and the WAL are there.
+#[derive(Default)]
+pub(crate) struct HomeFaults {
+    /// Without `backup.info`, pgBackRest restores none of the stanza's backups.
+    pub(crate) lost_backup_info: Option<Error>,
+    /// Without `archive.info`, pgBackRest neither archives nor fetches WAL.
+    pub(crate) lost_archive_info: Option<Error>,
+    /// The names of the WAL files that the tool would not hand to the server, each with the cause.
+    withheld: HashMap<String, Error>,
+}
+
+impl HomeFaults {
+    /// Why the tool would not hand this WAL file to the server, or `None` if it would.
+    pub(crate) fn withholds(&self, file: &Path) -> Option<&Error> {
+        self.withheld.get(&*file.file_name()?.to_string_lossy())
     }
 }

@@ -106,6 +106,8 @@ pub struct ListedBackup {
     pub(crate) stop_time: Option<Timestamp>,
     /// The text of `backup_label`, if the tool's metadata has a copy.
     pub(super) label_text: Option<String>,
+    /// The name that Barman's server had when the backup was made.
+    pub(super) recorded_server: Option<String>,
     /// The tablespaces that the tool's metadata names.
     pub(super) tablespaces: Vec<Oid>,
 }
@@ -142,6 +144,7 @@ impl ListedBackup {
             is_of_former_cluster: false,
             stop_time: None,
             label_text: None,
+            recorded_server: None,
             tablespaces: Vec::new(),
         }
     }
@@ -172,12 +175,17 @@ impl ListedBackup {
 
     /// The name of pgBackRest's stanza or of Barman's server.
     pub fn server(&self) -> Option<String> {
-        let levels = match self.tool {
-            Tool::PgBackRest => 1,
-            Tool::Barman | Tool::BarmanCloud => 2,
-            _ => return None,
-        };
-        crate::store::paths::resolved(&self.path).ancestors().nth(levels).map(name_of)
+        let resolved = crate::store::paths::resolved(&self.path);
+        let series = resolved.parent()?;
+        match self.tool {
+            Tool::PgBackRest => Some(name_of(series)),
+            // In Barman's own layout the directory has the server's present name, whereas
+            // `backup.info` keeps the old name of a server that has been renamed.
+            Tool::Barman | Tool::BarmanCloud if series.ends_with("base") => {
+                series.parent().map(name_of)
+            }
+            _ => self.recorded_server.clone(),
+        }
     }
 
     /// Whether the tool's metadata shows that the backup was finished. False if the metadata cannot

@@ -40,7 +40,7 @@ mod open;
 mod repository;
 
 pub(crate) use files::{DataFiles, Piece};
-pub(crate) use home::WalHome;
+pub(crate) use home::{HomeFaults, WalHome};
 pub(crate) use listed::State;
 pub use listed::{BackupKind, ListedBackup, Tool};
 pub use open::Backup;

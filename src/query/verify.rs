@@ -8,10 +8,9 @@ use super::answer::Answer;
 use super::range::Requested;
 use super::session::Session;
 use super::settings::Query;
-use crate::backup::{ListedBackup, Repository, State, WalHome};
+use crate::backup::{Repository, State, WalHome};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::paths;
-use crate::types::Lsn;
 use crate::verify::{Candidate, Verdict, Verify};
 
 impl Query {
@@ -27,11 +26,7 @@ impl Query {
             let (wal, backup) = self.open_with_backup().map_err(|error| cannot_tell(error, &[]))?;
             let range = Requested { end: self.range.end, ..Requested::default() };
             let session = Session::new(self, wal, range, false)?;
-            let (listed, start) = (backup.listed().clone(), backup.start_lsn());
-            let mut answer =
-                session.verdict(|scan| verify.backup(backup).run(&session.wal, scan))?;
-            session.check_home(&listed, start, &mut answer.value)?;
-            return Ok(answer);
+            return session.verdict(|scan| verify.backup(backup).run(&session.wal, scan));
         }
         let repository =
             if self.range.is_unbounded() { self.repository()? } else { Repository::default() };
@@ -87,14 +82,12 @@ impl Query {
             let session = Session::new(self, wal, Requested::default(), false)?;
             let mut answer =
                 session.verdict(|scan| verify.run_on(&candidates, &session.wal, scan))?;
-            let oldest = candidates.iter().filter_map(|it| it.listed.start).min();
             for newest in candidates.iter().filter(|it| it.is_newest && it.listed.is_finished()) {
                 if newest.listed.is_of_former_cluster && wanted.is_none() {
                     let message = "the stanza has been upgraded since this, its newest backup, so the present cluster has no backup";
                     let error = Error::new(ErrorKind::BadBackup, message);
                     answer.value.add_problem(error.in_file(&newest.listed.path));
                 }
-                session.check_home(newest.listed, oldest.unwrap_or_default(), &mut answer.value)?;
             }
             used.extend(session.wal.segments().last().map(|it| paths::resolved(&it.file.label)));
             if let Some(earlier) = whole {
@@ -151,16 +144,6 @@ fn cannot_tell(error: Error, candidates: &[Candidate<'_>]) -> Error {
 }
 
 impl Session<'_> {
-    /// Adds the faults in the records of a backup's stanza or server. Restores need the WAL from
-    /// `start` on.
-    fn check_home(&self, backup: &ListedBackup, start: Lsn, verdict: &mut Verdict) -> Result<()> {
-        let Some(home) = WalHome::of(backup) else { return Ok(()) };
-        let needed =
-            self.wal.own_files().filter(|it| it.holds_wal() && it.overlaps(&(start.0..u64::MAX)));
-        home.faults(needed.map(|it| it.path()))?.into_iter().for_each(|it| verdict.add_problem(it));
-        Ok(())
-    }
-
     fn verdict(
         &self,
         run: impl FnOnce(crate::read::scan::Scan<'_>) -> Result<Verdict>,

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use crate::backup::{Backup, ListedBackup, Tool};
+use crate::backup::{Backup, HomeFaults, ListedBackup, Tool, WalHome};
 use crate::error::{Error, ErrorKind, Remedy, Result};
 use crate::pgdata::timeline::TimelineHistory;
 use crate::source::inventory::{File, Reason};
@@ -47,6 +47,8 @@ pub(crate) struct Archive<'w> {
     directories: HashMap<usize, Cow<'w, Path>>,
     /// The compression suffix that most segment names have.
     pub(crate) compression: Option<&'static str>,
+    /// The faults in the records of the stanza or server that the restore goes through.
+    pub(super) home: HomeFaults,
     takes_partial: bool,
     is_barmans: bool,
 }
@@ -77,9 +79,19 @@ impl<'w> Archive<'w> {
             fetchable: OnceCell::new(),
             directories: by_directory.into_iter().map(|(place, _)| place).collect(),
             compression: commonest.and_then(|(compression, _)| compression),
+            home: HomeFaults::default(),
             takes_partial,
             is_barmans,
         }
+    }
+
+    /// Makes restores go through the tool of this stanza or server, which hands over only the files
+    /// that its own records allow.
+    pub(super) fn through(mut self, home: Option<&WalHome<'_>>) -> Result<Self> {
+        if let Some(home) = home {
+            self.home = home.faults(self.wal.inventory.files.iter().map(File::path))?;
+        }
+        Ok(self)
     }
 
     /// Whether a file is in the directory where `restore_command` is assumed to look, which is the
@@ -135,6 +147,7 @@ impl<'w> Archive<'w> {
         let is_there = |file: &&File| {
             !matches!(file.left_out, Some(Reason::Uploading | Reason::Unwritten))
                 && self.miss(file).is_none()
+                && self.home.withholds(file.path()).is_none()
         };
         let mut archived: Vec<_> = self.wal.inventory.files.iter().filter(is_there).collect();
         archived.sort_by_key(|file| {

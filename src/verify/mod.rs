@@ -40,7 +40,7 @@ use verdict::Findings;
 pub use verdict::{BackupVerdict, Restorable, Verdict};
 
 pub use crate::backup::Backup;
-use crate::backup::{ListedBackup, State};
+use crate::backup::{ListedBackup, State, WalHome};
 use crate::error::{Error, ErrorKind, Result, fail_at_machine_fault};
 use crate::read::outcome::{End, Outcome, Problem};
 use crate::read::scan::Scan;
@@ -115,8 +115,9 @@ impl Verify {
         }
     }
 
-    /// Checks the restores of `candidates`, which are backups of one cluster, sharing scans of the
-    /// WAL between them. If there is no finished backup to check, it checks all the WAL instead.
+    /// Checks the restores of `candidates`, which are backups of one cluster and of one stanza or
+    /// server, sharing scans of the WAL between them. If there is no finished backup to check, it
+    /// checks all the WAL instead.
     pub(crate) fn run_on(
         &self,
         candidates: &[Candidate<'_>],
@@ -130,8 +131,11 @@ impl Verify {
         if !candidates.is_empty() {
             wal.format.dialect.ensure_released("tell whether a backup can be restored")?;
         }
-        let archive = Archive::new(wal, self.takes_partial, candidates.iter().map(|it| it.listed));
+        let home = candidates.first().and_then(|it| WalHome::of(it.listed));
+        let archive = Archive::new(wal, self.takes_partial, candidates.iter().map(|it| it.listed))
+            .through(home.as_ref())?;
         let mut findings = Findings::default();
+        findings.problem_if(archive.home.lost_archive_info.clone());
         let inventory = times::inventory_with_times(wal)?;
         let opened = || candidates.iter().filter_map(|candidate| candidate.opened.as_ref().ok());
         let mut restores = Restores::new(&archive, &inventory, scan, self.target_time, opened());

@@ -7,7 +7,7 @@ use super::fetch::{Archive, Restore};
 use super::milestones::{Marker, Milestones, Reach, Target};
 use super::replayed::{Replayed, Stop};
 use super::verdict::{BackupVerdict, Findings, Restorable};
-use crate::backup::{Backup, RecoveryOrigin};
+use crate::backup::{Backup, RecoveryOrigin, Tool};
 use crate::error::{Error, ErrorKind, Remedy, Result};
 use crate::read::outcome::{End, Outcome};
 use crate::read::scan::Scan;
@@ -228,7 +228,9 @@ impl RestoreCheck<'_, '_> {
     }
 
     fn refusal_of_backup(&self) -> Option<Error> {
-        if let Some(flaw) = self.backup.flaws.first() {
+        let is_pgbackrests = self.backup.listed().tool() == Tool::PgBackRest;
+        let lost_info = self.archive.home.lost_backup_info.as_ref().filter(|_| is_pgbackrests);
+        if let Some(flaw) = self.backup.flaws.first().or(lost_info) {
             return Some(flaw.clone());
         }
         let (ours, theirs) =
@@ -297,7 +299,8 @@ impl RestoreCheck<'_, '_> {
         }
         let reached = outcome.tail.unwrap_or(end.0);
         let problem = self
-            .unfilled_segment(restore, reached)
+            .withheld_segment(restore, reached)
+            .or_else(|| self.unfilled_segment(restore, reached))
             .or_else(|| self.later_segment(restore, reached));
         // Retention removes the WAL between older backups. That only limits how far such a backup
         // can be rolled forward, so it is not a problem once the backup is consistent.
@@ -409,11 +412,22 @@ impl RestoreCheck<'_, '_> {
             .files
             .iter()
             .find(|file| file.segment.is_none() && file.timeline() == Some(missing));
-        Some(match file.and_then(|file| Some((file, self.archive.miss(file)?))) {
-            Some((file, miss)) => misnamed(file, miss),
-            None => missing_history(missing, newest)
-                .in_file(&self.wal.file_at(0).with_file_name(history_name(missing))),
-        })
+        let path = self.wal.file_at(0).with_file_name(history_name(missing));
+        let cause = file.and_then(|file| match self.archive.miss(file) {
+            Some(miss) => Some(misnamed(file, miss)),
+            None => self.archive.home.withholds(file.path()).cloned(),
+        });
+        Some(cause.unwrap_or_else(|| missing_history(missing, newest).in_file(&path)))
+    }
+
+    /// Reports a segment that has the WAL at `position`, but that the backup tool would not hand to
+    /// the server.
+    fn withheld_segment(&self, restore: &Restore, position: u64) -> Option<Error> {
+        let is_needed = |file: &&File| {
+            file.overlaps(&(position..position.saturating_add(1))) && is_on(file, &restore.history)
+        };
+        let mut needed = self.wal.own_files().filter(is_needed);
+        needed.find_map(|file| self.archive.home.withholds(file.path())).cloned()
     }
 
     /// Looks for archived WAL of another cluster that goes on past `reached`. If it is of another

@@ -37,17 +37,18 @@ impl StartingPoints {
         let mut points =
             Self { checked: Vec::new(), has_backups: !repository.backups().is_empty() };
         // A tool restores a backup only with the WAL of that backup's own stanza or server.
-        let homes = repository.backups().iter().filter_map(WalHome::of).map(|home| home.path);
+        let homes = repository.backups().iter().filter_map(WalHome::of);
         let in_use = Vec::from_iter(archive.directories().map(paths::resolved));
         let home_in_use = homes
-            .filter(|home| in_use.iter().any(|it| it.starts_with(home)))
-            .max_by_key(|home| home.as_os_str().len());
+            .filter(|home| in_use.iter().any(|it| it.starts_with(&home.path)))
+            .max_by_key(|home| home.path.as_os_str().len());
+        let archive = archive.through(home_in_use.as_ref())?;
         for listed in repository.finished_of(wal.format.system_id()).into_iter().rev() {
             // pgBackRest records no LSN for a backup of a stopped server.
             let may_precede = |target: &&Lsn| listed.start.is_none() || listed.ends_by(**target);
             let Some(&target) = targets.iter().filter(may_precede).max() else { continue };
-            let home = WalHome::of(listed).map(|home| home.path);
-            if home.is_some() && home_in_use.is_some() && home != home_in_use {
+            let homes = WalHome::of(listed).zip(home_in_use.as_ref());
+            if homes.is_some_and(|(own, in_use)| own.path != in_use.path) {
                 continue;
             }
             let opened = repository.open(listed);

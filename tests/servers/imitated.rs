@@ -306,7 +306,7 @@ fn pgbackrest_with_block_incrementals() -> Result<()> {
         &json!({"backrest": {"backrest-format": 5}, "backup:current": current}),
     )?;
     // The backups are whole, but pgBackRest fetches no WAL from an archive without its info file.
-    assert_eq!(restorable(&root), (1, json!([true, true])));
+    assert_eq!(restorable(&root), (1, json!([false, false])));
     write_ini(
         &root.join("archive/main/archive.info"),
         &json!({"backrest": {"backrest-format": 5}, "db": {"db-id": 1, "db-version": "16"}}),
