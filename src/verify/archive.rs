@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::fetch::{Archive, Miss};
-use super::milestones::{Marker, Milestones};
+use super::milestones::{Marker, Milestone, Milestones};
 use super::verdict::Findings;
 use crate::backup::RecoveryOrigin;
 use crate::error::{Error, ErrorKind, Remedy};
@@ -49,12 +49,8 @@ impl ArchiveCheck<'_, '_> {
     /// that lose no record, but some of those faults would stop a restore.
     fn classify_warnings(&mut self) {
         let wal = self.wal;
-        let unreadable: Vec<&File> = wal
-            .inventory
-            .files
-            .iter()
-            .filter(|file| file.left_out == Some(Reason::Unreadable))
-            .collect();
+        let is_unreadable = |file: &&File| file.left_out == Some(Reason::Unreadable);
+        let unreadable = Vec::from_iter(wal.inventory.files.iter().filter(is_unreadable));
         // If the WAL ends partway through the last segment, the rest has been lost in two cases:
         // the file is known to be finished, as an archived segment is, or it is entirely blank and
         // may be finished.
@@ -79,17 +75,10 @@ impl ArchiveCheck<'_, '_> {
                 }
                 _ => false,
             };
-            if stops_a_restore {
-                self.findings.problem(warning.clone())
-            } else {
-                self.findings.warnings.push(warning.clone())
-            }
+            self.findings.problem_or_warning(stops_a_restore, warning.clone());
         }
-        let is_reported = self
-            .outcome
-            .warnings
-            .iter()
-            .any(|it| matches!(it.kind(), ErrorKind::EarlyEnd | ErrorKind::Truncated));
+        let mut kinds = self.outcome.warnings.iter().map(Error::kind);
+        let is_reported = kinds.any(|it| matches!(it, ErrorKind::EarlyEnd | ErrorKind::Truncated));
         if let (Some(reached), Some(range), false) = (unfilled, self.outcome.range(), is_reported)
             && wal.status_at(reached) == FileStatus::Unknown
         {
@@ -101,17 +90,14 @@ impl ArchiveCheck<'_, '_> {
     fn check_names(&mut self) {
         let in_range = |file: &&File| file.holds_wal() && file.overlaps(&self.range);
         let files = || self.wal.own_files().filter(in_range);
-        let fetchable: BTreeSet<_> = files()
-            .filter(|file| self.archive.miss(file).is_none())
-            .map(|file| file.segment)
-            .collect();
+        let fetchable = files().filter(|file| self.archive.miss(file).is_none());
+        let fetchable = BTreeSet::from_iter(fetchable.map(|file| file.segment));
         let is_renamed_soon = |file: &File| {
+            let is_gone = || !file.path().exists();
             file.stored.container.is_on_disk()
-                && happens_soon(modified_at(file.path()), self.wal.patience, || {
-                    !file.path().exists()
-                })
+                && happens_soon(modified_at(file.path()), self.wal.patience, is_gone)
         };
-        let mut elsewhere = Vec::new();
+        let mut first_elsewhere = None;
         for file in files().filter(|file| {
             file.left_out.is_none() && !file.was_named && !fetchable.contains(&file.segment)
         }) {
@@ -119,53 +105,38 @@ impl ArchiveCheck<'_, '_> {
             let is_newest = Some(range.end) >= self.wal.end_lsn();
             let is_full = self.outcome.tail.is_none_or(|tail| tail >= range.end.0);
             match miss {
-                Miss::Directory => elsewhere.push(file),
+                Miss::Directory => first_elsewhere = first_elsewhere.or(Some(file)),
                 // pg_receivewal is still writing the `.partial` file, or is about to rename it.
                 Miss::Partial if is_newest && (!is_full || is_renamed_soon(file)) => {}
                 Miss::Partial if is_newest => self.findings.warnings.push(misnamed(file, miss)),
                 Miss::Partial | Miss::Name => self.findings.problem(misnamed(file, miss)),
             }
         }
-        self.findings
-            .warnings
-            .extend(elsewhere.first().map(|file| misnamed(file, Miss::Directory)));
+        self.findings.warnings.extend(first_elsewhere.map(|file| misnamed(file, Miss::Directory)));
     }
 
     fn check_wal_level(&mut self) {
-        for milestone in
-            self.milestones.list.iter().filter(|it| it.event == Marker::MinimalWalLevel)
-        {
+        for &Milestone { lsn, ref event, .. } in &self.milestones.list {
             // Report this only for archived WAL: `wal_level = minimal` is enough for a server's own
             // crash recovery.
-            if self
-                .wal
-                .segment_near(milestone.lsn.0)
-                .is_none_or(|segment| segment.file.home == Home::Archive)
+            if *event == Marker::MinimalWalLevel
+                && self.wal.segment_near(lsn.0).is_none_or(|it| it.file.home == Home::Archive)
             {
-                self.findings.problem(
-                    minimal_wal_level(milestone.lsn).in_file(&self.wal.file_at(milestone.lsn.0)),
-                );
+                self.findings.problem(minimal_wal_level(lsn).in_file(&self.wal.file_at(lsn.0)));
             }
         }
     }
 
-    fn timelines(&self) -> &[Branch] {
-        self.wal
-            .inventory
-            .clusters
-            .get(self.wal.cluster_index())
-            .map_or(&[], |cluster| &cluster.timelines)
-    }
-
     fn history_file(&self, timeline: Timeline) -> Option<&File> {
-        history_file(&self.wal.inventory.files, self.wal.cluster_index(), timeline)
+        history_file(&self.wal.inventory.files, self.wal.inventory.index_read(), timeline)
     }
 
     /// Checks for missing or unreadable history files. The server finds the newest timeline by
     /// asking for each timeline's history file in turn, and stops at the first that is missing.
     fn check_histories(&mut self) {
         const MAX_REPORTED: usize = 10;
-        let timelines = self.timelines().to_vec();
+        let Some(cluster) = self.wal.inventory.cluster_read() else { return };
+        let timelines = &cluster.timelines;
         let reaches_range = |branch: &&Branch| {
             branch.stretches.last().is_some_and(|last| last.range.end.0 > self.range.start)
         };
@@ -175,43 +146,29 @@ impl ArchiveCheck<'_, '_> {
         };
         let newest_id = self.wal.asked_timeline.unwrap_or(newest.timeline);
         let needed = (oldest.timeline.0..newest_id.0).map(|id| Timeline(id + 1));
-        let mut holes = 0;
-        for timeline in needed.filter(|&it| self.wal.asked_timeline.is_none_or(|asked| asked == it))
-        {
-            let name = history_name(timeline);
-            let error = match self.history_file(timeline) {
-                Some(file) => match self.archive.miss(file).filter(|&miss| miss != Miss::Directory)
-                {
-                    Some(miss) => Some(misnamed(file, miss)),
-                    None => {
-                        TimelineHistory::read_as_the_server(&file.stored, timeline, self.wal.mode)
-                            .and_then(|_| {
-                                TimelineHistory::read(&file.stored, timeline, self.wal.mode)
-                            })
-                            .err()
-                    }
-                },
-                None if self
-                    .wal
-                    .warnings
-                    .iter()
-                    .any(|warning| warning.message().starts_with(&name)) =>
-                {
-                    None
-                }
-                None => Some(
-                    missing_history(timeline, newest_id)
-                        .in_file(&self.wal.file_at(0).with_file_name(name)),
-                ),
-            };
-            holes += usize::from(error.is_some());
-            self.findings.problem_if(error);
-            if holes == MAX_REPORTED {
-                break;
-            }
+        let needed = needed.filter(|&it| self.wal.asked_timeline.is_none_or(|asked| asked == it));
+        let faults = needed.filter_map(|timeline| self.history_fault(timeline, newest_id));
+        for fault in Vec::from_iter(faults.take(MAX_REPORTED)) {
+            self.findings.problem(fault);
         }
         if newest.stretches.is_empty() && self.wal.asked_timeline.is_none() {
-            self.check_empty_timeline(newest, &timelines);
+            self.check_empty_timeline(newest, timelines);
+        }
+    }
+
+    /// What keeps a restore to the timeline `newest` from reading the history file of `timeline`.
+    fn history_fault(&self, timeline: Timeline, newest: Timeline) -> Option<Error> {
+        let Some(file) = self.history_file(timeline) else {
+            let name = history_name(timeline);
+            let is_reported = self.wal.warnings.iter().any(|it| it.message().starts_with(&name));
+            let path = self.wal.file_at(0).with_file_name(name);
+            return (!is_reported).then(|| missing_history(timeline, newest).in_file(&path));
+        };
+        match self.archive.miss(file).filter(|&miss| miss != Miss::Directory) {
+            Some(miss) => Some(misnamed(file, miss)),
+            None => TimelineHistory::read_as_the_server(&file.stored, timeline, self.wal.mode)
+                .and_then(|_| TimelineHistory::read(&file.stored, timeline, self.wal.mode))
+                .err(),
         }
     }
 
@@ -223,14 +180,8 @@ impl ArchiveCheck<'_, '_> {
         let parent_went_on = newest.fork.is_some_and(|(parent, fork)| {
             let parent = timelines.iter().find(|branch| branch.timeline == parent);
             let end = parent.and_then(|parent| Some(parent.stretches.last()?.range.end));
-            end.is_some_and(|end| {
-                end.0
-                    > self
-                        .wal
-                        .format
-                        .segment_start(fork.0)
-                        .saturating_add(self.wal.format.segment_len())
-            })
+            let format = &self.wal.format;
+            end > Some(Lsn(format.segment_start(fork.0).saturating_add(format.segment_len())))
         });
         let message = format!(
             "timeline {} has this history file but no segments, and a restore would still follow that timeline{}",
@@ -238,32 +189,27 @@ impl ArchiveCheck<'_, '_> {
             if parent_went_on { "; a backup from after its fork will not restore" } else { "" }
         );
         let error = Error::new(ErrorKind::Timeline, message).in_file(file.path());
-        if parent_went_on {
-            self.findings.problem(error)
-        } else {
-            self.findings.warnings.push(error)
-        }
+        self.findings.problem_or_warning(parent_went_on, error);
     }
 
     /// Checks the newest backup's label against the WAL. Older backups are not checked, since their
     /// WAL is expected to have been removed.
     fn check_newest_backup(&mut self) {
-        let cluster = &self.wal.inventory.clusters[self.wal.cluster_index()];
-        let is_ours =
-            |lsn: Lsn| self.wal.inventory.clusters.len() == 1 || cluster.span.contains(&lsn.0);
-        let Some(label) = self.wal.inventory.backups.iter().rfind(|label| is_ours(label.start))
-        else {
-            return;
-        };
+        let inventory = &self.wal.inventory;
+        let Some(cluster) = inventory.cluster_read() else { return };
+        let is_ours = |lsn: Lsn| inventory.clusters.len() == 1 || cluster.span.contains(&lsn.0);
+        let Some(label) = inventory.backups.iter().rfind(|it| is_ours(it.start)) else { return };
         let is_archived = |file: &File| {
             file.path() == label.path()
                 && file.stored.name.role == Role::BackupLabel
                 && file.stored.home == Home::Archive
         };
-        if self.range.start > label.start.0 || !self.wal.inventory.files.iter().any(is_archived) {
+        if self.range.start > label.start.0 || !inventory.files.iter().any(is_archived) {
             return;
         }
         let history = &self.wal.history;
+        let at_label =
+            |kind, message| Error::new(kind, message).at(label.start.0).in_file(label.path());
         if history.is_exact
             && self.wal.asked_timeline.is_none()
             && history.at(label.checkpoint.0) != label.timeline
@@ -273,17 +219,13 @@ impl ArchiveCheck<'_, '_> {
                 label.timeline,
                 history.at(u64::MAX)
             );
-            self.findings.problem(
-                Error::new(ErrorKind::Timeline, message).at(label.start.0).in_file(label.path()),
-            );
+            self.findings.problem(at_label(ErrorKind::Timeline, message));
         } else if label.start < self.wal.start_lsn() {
             let message = format!(
                 "the newest backup starts before the oldest WAL here, which begins at {}",
                 self.wal.start_lsn()
             );
-            self.findings.warnings.push(
-                Error::new(ErrorKind::BadBackup, message).at(label.start.0).in_file(label.path()),
-            );
+            self.findings.warnings.push(at_label(ErrorKind::BadBackup, message));
         }
     }
 
@@ -301,11 +243,8 @@ impl ArchiveCheck<'_, '_> {
             None => (ErrorKind::BadControlFile, "pg_control"),
         };
         let read = self.outcome.range().unwrap_or_default();
-        let has_ended = self
-            .milestones
-            .list
-            .iter()
-            .any(|it| it.event == Marker::BackupEnd { start: origin.redo });
+        let backup_end = Marker::BackupEnd { start: origin.redo };
+        let has_ended = self.milestones.list.iter().any(|it| it.event == backup_end);
         let (lsn, what) = if !self.milestones.has_checkpoint_at(origin.checkpoint) {
             (origin.checkpoint, "the checkpoint")
         } else if origin.redo < self.wal.start_lsn() {
@@ -321,8 +260,7 @@ impl ArchiveCheck<'_, '_> {
             let message = format!(
                 "the WAL lacks {what} that {source} requires, so the server could not start from this data directory"
             );
-            self.findings
-                .problem(Error::new(kind, message).at(lsn.0).in_file(&self.wal.file_at(lsn.0)));
+            self.findings.problem(self.wal.error_at(lsn.0, kind, message));
         }
     }
 }

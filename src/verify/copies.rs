@@ -13,6 +13,7 @@ use crate::source::inventory::File;
 use crate::source::set::{Contents, Segment, WalSet};
 use crate::store::buffer::Buffer;
 use crate::store::file::Home;
+use crate::store::io::IoMode;
 use crate::store::name::SegmentName;
 use crate::types::{Lsn, Timeline};
 
@@ -38,7 +39,8 @@ pub(super) fn differences(
     }
     let mut differences = Vec::new();
     for pairs in rounds.into_values() {
-        let sets = [0, 1].map(|side| set_of(wal, pairs.iter().map(|pair| pair[side])));
+        let copies_on = |side: usize| Vec::from_iter(pairs.iter().map(|pair| pair[side]));
+        let sets = [0, 1].map(|side| set_of(&copies_on(side), wal.format, wal.mode));
         let mut jobs = [Jobs::new(&sets[0], 0)?.by_segment(), Jobs::new(&sets[1], 0)?.by_segment()];
         for files in pairs {
             let inputs = [0, 1]
@@ -52,20 +54,12 @@ pub(super) fn differences(
 }
 
 /// Builds a `WalSet` of exactly these files, which must be of one timeline and in WAL order.
-pub(super) fn set_of<'a>(wal: &WalSet, files: impl Iterator<Item = &'a File>) -> WalSet {
-    set_in_format(wal, wal.format, files)
-}
-
-pub(super) fn set_in_format<'a>(
-    wal: &WalSet,
-    format: WalFormat,
-    files: impl Iterator<Item = &'a File>,
-) -> WalSet {
-    let segment = |file: &File| {
+pub(super) fn set_of(files: &[&File], format: WalFormat, mode: IoMode) -> WalSet {
+    let segment = |file: &&File| {
         let Range { start, end } = file.span.clone()?;
         Some(Segment { start, end, file: file.stored.clone() })
     };
-    WalSet::new(format, Contents::Files(files.filter_map(segment).collect()), wal.mode)
+    WalSet::new(format, Contents::Files(files.iter().filter_map(segment).collect()), mode)
 }
 
 fn compare(

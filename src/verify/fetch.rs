@@ -3,15 +3,16 @@
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
 use std::path::Path;
 
 use crate::backup::{Backup, HomeFaults, ListedBackup, Tool, WalHome};
 use crate::error::{Error, ErrorKind, Remedy, Result};
 use crate::pgdata::timeline::TimelineHistory;
-use crate::source::inventory::{File, Reason};
+use crate::source::inventory::{Cluster, File, Inventory, Reason};
 use crate::source::set::{Contents, Segment, WalSet};
 use crate::store::file::{Home, StoredFile};
-use crate::store::name::{Role, SegmentName, archive_directory};
+use crate::store::name::{Role, SegmentName, archive_directory, history_name};
 use crate::types::Timeline;
 
 /// Why a `restore_command` would not find a file.
@@ -98,11 +99,8 @@ impl<'w> Archive<'w> {
     /// directory with the most segments. A tar member always counts, since its archive is assumed
     /// to be unpacked there first.
     pub(crate) fn is_in_place(&self, file: &File) -> bool {
-        file.stored.offset.is_some()
-            || self
-                .directories
-                .get(&file.root)
-                .is_none_or(|it| *it == directory_of(file, self.is_barmans))
+        let is_its_own = |directory| directory == &directory_of(file, self.is_barmans);
+        file.stored.offset.is_some() || self.directories.get(&file.root).is_none_or(is_its_own)
     }
 
     /// Whether a file is in a Barman server's `incoming` or `streaming`.
@@ -145,20 +143,16 @@ impl<'w> Archive<'w> {
 
     fn find_fetchable(&self) -> Vec<&'w File> {
         let is_there = |file: &&File| {
-            !matches!(file.left_out, Some(Reason::Uploading | Reason::Unwritten))
+            use Reason::{OtherCluster, Unwritten, Uploading};
+            !matches!(file.left_out, Some(Uploading | Unwritten | OtherCluster))
                 && self.miss(file).is_none()
                 && self.home.withholds(file.path()).is_none()
         };
         let mut archived: Vec<_> = self.wal.inventory.files.iter().filter(is_there).collect();
         archived.sort_by_key(|file| {
-            let name = &file.stored.name;
-            (
-                !name.is_partial,
-                file.stored.home == Home::Archive,
-                name.compression == self.compression,
-            )
+            let StoredFile { name, home, .. } = &file.stored;
+            (!name.is_partial, *home == Home::Archive, name.compression == self.compression)
         });
-        archived.retain(|file| file.left_out != Some(Reason::OtherCluster));
         archived
     }
 
@@ -186,15 +180,11 @@ impl<'w> Archive<'w> {
         }
         let target = self.wal.asked_timeline.unwrap_or(target);
         let mut warnings = Vec::new();
-        let history = match histories
-            .get(&target)
-            .map(|file| TimelineHistory::read_as_the_server(file, target, self.wal.mode))
-        {
-            Some(history) => history?,
+        let history = match histories.get(&target) {
+            Some(file) => TimelineHistory::read_as_the_server(file, target, self.wal.mode)?,
             None => {
                 if target != Timeline(1) {
-                    let message =
-                        format!("{} is missing", crate::store::name::history_name(target));
+                    let message = format!("{} is missing", history_name(target));
                     let error = Error::new(ErrorKind::Timeline, message);
                     if self.wal.asked_timeline.is_some() {
                         return Err(error);
@@ -227,19 +217,14 @@ impl<'w> Archive<'w> {
                 .with_remedy(Remedy::Timeline(own)));
         }
         let fetched = self.fetch(&segments, &history, origin.redo.0);
+        let flaws = self.wal.flaws.iter().filter(|flaw| flaw.kind() != ErrorKind::ForeignCluster);
         let wal = WalSet {
             // The server does not check that each page has the timeline that the history gives for
             // its LSN, so the scan must not either.
             history: history.clone().inexact(),
             takes_whole_files_only: true,
             patience: self.wal.patience,
-            flaws: self
-                .wal
-                .flaws
-                .iter()
-                .filter(|flaw| flaw.kind() != ErrorKind::ForeignCluster)
-                .cloned()
-                .collect(),
+            flaws: flaws.cloned().collect(),
             ..WalSet::new(self.wal.format, Contents::Files(fetched), self.wal.mode)
         };
         Ok(Restore { wal, history, target, warnings })
@@ -261,10 +246,8 @@ impl<'w> Archive<'w> {
                 .newest_first()
                 .filter(|&(timeline, begin)| begin < end && timeline >= oldest);
             let mut found = candidates.filter_map(|(timeline, _)| {
-                Some((
-                    timeline,
-                    *files.get(&SegmentName::at(timeline, start, format.segment_size()))?,
-                ))
+                let name = SegmentName::at(timeline, start, format.segment_size());
+                Some((timeline, *files.get(&name)?))
             });
             let Some((timeline, file)) = found.next() else { break };
             fetched.push(Segment { start, end, file: file.clone() });
@@ -306,15 +289,27 @@ pub(crate) struct Restore {
     pub(crate) warnings: Vec<Error>,
 }
 
+impl Inventory {
+    /// The index of the cluster that is read.
+    pub(super) fn index_read(&self) -> usize {
+        self.clusters.iter().position(|cluster| cluster.is_read).unwrap_or(0)
+    }
+
+    /// The cluster that is read. A stream has none.
+    pub(super) fn cluster_read(&self) -> Option<&Cluster> {
+        self.clusters.get(self.index_read())
+    }
+}
+
 impl WalSet {
-    /// The index in the inventory of the cluster that is read.
-    pub(crate) fn cluster_index(&self) -> usize {
-        self.inventory.clusters.iter().position(|cluster| cluster.is_read).unwrap_or(0)
+    /// An error at this position, in the segment file that has it.
+    pub(super) fn error_at(&self, position: u64, kind: ErrorKind, message: impl Display) -> Error {
+        Error::new(kind, message).at(position).in_file(&self.file_at(position))
     }
 
     /// The segment files of the cluster that is read.
     pub(crate) fn own_files(&self) -> impl Iterator<Item = &File> {
-        let cluster = Some(self.cluster_index());
+        let cluster = Some(self.inventory.index_read());
         self.inventory.files.iter().filter(move |file| file.cluster == cluster)
     }
 }

@@ -117,6 +117,12 @@ impl Search<'_> {
         self.warnings.push(Error::new(ErrorKind::WalHeld, message).in_file(path));
     }
 
+    /// Warns of `bytes` of WAL that have not been `done`, such as "archived".
+    fn warn_of_backlog(&mut self, bytes: u64, done: &str, remedy: &str, path: &Path) {
+        let backlog = format!("{} MB of WAL has not been {done}", bytes >> 20);
+        self.warn(format_args!("{backlog}, more than max_wal_size. {remedy}"), path);
+    }
+
     fn add_slot(&mut self, path: &Path) {
         // A slot that is being created or dropped has the suffix `.tmp`, which no slot's name can
         // have.
@@ -198,10 +204,8 @@ impl Search<'_> {
         let name = Some(oldest.to_string());
         self.holders.push(Holder { kind: HolderKind::Archiver, name, bytes, age });
         if self.is_too_much(bytes) {
-            self.warn(format_args!(
-                "{} MB of WAL has not been archived, more than max_wal_size. The server's log says why archiving fails or is slow; once that is mended, the server archives and removes the segments by itself. Never delete files from pg_wal, since no backup could be restored past them",
-                bytes >> 20
-            ), &status);
+            let remedy = "The server's log says why archiving fails or is slow; once that is mended, the server archives and removes the segments by itself. Never delete files from pg_wal, since no backup could be restored past them";
+            self.warn_of_backlog(bytes, "archived", remedy, &status);
         }
     }
 
@@ -219,10 +223,8 @@ impl Search<'_> {
         let bytes = self.back_to(Lsn(files.iter().filter_map(end_of).max().unwrap_or(0)));
         self.add(HolderKind::Summarizer, None, bytes);
         if self.was_far_behind(bytes) {
-            self.warn(format_args!(
-                "{} MB of WAL has not been summarized, more than max_wal_size. The server's log says why the WAL summarizer fails. Turning summarize_wal off would free that WAL too, but the next backup would then have to be a full one. Never delete files from pg_wal",
-                bytes >> 20
-            ), &summaries);
+            let remedy = "The server's log says why the WAL summarizer fails. Turning summarize_wal off would free that WAL too, but the next backup would then have to be a full one. Never delete files from pg_wal";
+            self.warn_of_backlog(bytes, "summarized", remedy, &summaries);
         }
     }
 }

@@ -109,10 +109,6 @@ pub(super) struct Target {
     pub(super) time: Option<Timestamp>,
 }
 
-impl Target {
-    pub(super) const END_OF_WAL: Self = Self { lsn: Lsn(u64::MAX), time: None };
-}
-
 #[derive(Clone, Debug)]
 pub(super) struct Milestones {
     target: Target,
@@ -142,8 +138,9 @@ impl Milestones {
         }
     }
 
+    /// Creates a collector that reads to the end of the WAL.
     pub(super) fn new() -> Self {
-        Self::until(Target::END_OF_WAL, Arc::default())
+        Self::until(Target { lsn: Lsn(u64::MAX), time: None }, Arc::default())
     }
 
     /// The end LSN and the timestamps of all the records scanned.
@@ -165,11 +162,8 @@ impl Milestones {
             _ => false,
         };
         if !is_repeat {
-            self.list.push(Milestone {
-                lsn,
-                event,
-                since_previous: std::mem::take(&mut self.reach),
-            });
+            let since_previous = std::mem::take(&mut self.reach);
+            self.list.push(Milestone { lsn, event, since_previous });
         }
     }
 
@@ -185,34 +179,26 @@ impl Milestones {
 
     #[inline(never)]
     fn add_xlog(&mut self, record: &Record<'_>) -> Result<()> {
-        let mut time = None;
+        let (lsn, mut time) = (record.lsn(), None);
         match Xlog::parse(record)? {
             Some(Xlog::Checkpoint(checkpoint)) => {
-                let (timeline, previous) = (checkpoint.timeline(), checkpoint.previous_timeline());
-                self.note(
-                    record.lsn(),
-                    Marker::Checkpoint {
-                        timeline,
-                        previous,
-                        is_shutdown: checkpoint.is_shutdown(),
-                        time: checkpoint.time(),
-                    },
-                );
+                let marker = Marker::Checkpoint {
+                    timeline: checkpoint.timeline(),
+                    previous: checkpoint.previous_timeline(),
+                    is_shutdown: checkpoint.is_shutdown(),
+                    time: checkpoint.time(),
+                };
+                self.note(lsn, marker);
                 time = Some((checkpoint.redo_lsn(), checkpoint.time()));
             }
             Some(Xlog::EndOfRecovery(end)) => {
-                self.note(
-                    record.lsn(),
-                    Marker::Promotion {
-                        timeline: end.timeline(),
-                        previous: end.previous_timeline(),
-                    },
-                );
-                time = Some((record.lsn(), end.time()));
+                let (timeline, previous) = (end.timeline(), end.previous_timeline());
+                self.note(lsn, Marker::Promotion { timeline, previous });
+                time = Some((lsn, end.time()));
             }
-            Some(Xlog::BackupEnd(start)) => self.note(record.lsn(), Marker::BackupEnd { start }),
+            Some(Xlog::BackupEnd(start)) => self.note(lsn, Marker::BackupEnd { start }),
             Some(Xlog::ParameterChange(change)) if change.wal_level == WalLevel::MINIMAL => {
-                self.note(record.lsn(), Marker::MinimalWalLevel)
+                self.note(lsn, Marker::MinimalWalLevel)
             }
             Some(Xlog::ParameterChange(change)) => {
                 let values = [
@@ -222,9 +208,9 @@ impl Milestones {
                     change.max_prepared_transactions,
                     change.max_locks_per_transaction,
                 ];
-                self.note(record.lsn(), Marker::Settings(values))
+                self.note(lsn, Marker::Settings(values))
             }
-            Some(Xlog::RestorePoint(point)) => time = Some((record.lsn(), point.time())),
+            Some(Xlog::RestorePoint(point)) => time = Some((lsn, point.time())),
             _ => {}
         }
         self.reach.latest = self.reach.latest.max(time);
@@ -248,10 +234,8 @@ impl Milestones {
                 if let Some(Tablespace::Create { path: path @ [_, ..], .. }) =
                     Tablespace::parse(record)?
                 {
-                    self.note(
-                        record.lsn(),
-                        Marker::Tablespace(String::from_utf8_lossy(path).as_ref().into()),
-                    );
+                    let directory = String::from_utf8_lossy(path).into_owned();
+                    self.note(record.lsn(), Marker::Tablespace(directory.into()));
                 }
             }
             _ if record.kind() == Kind::HeapMultiInsert => {

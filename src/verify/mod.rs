@@ -104,12 +104,8 @@ impl Verify {
     pub fn run(&self, wal: &WalSet, scan: Scan<'_>) -> Result<Verdict> {
         match &self.backup {
             Some(backup) => {
-                let candidate = Candidate {
-                    listed: backup.listed(),
-                    opened: &Ok(backup.clone()),
-                    is_newest: true,
-                };
-                self.run_on(&[candidate], wal, scan)
+                let (listed, opened) = (backup.listed(), &Ok(backup.clone()));
+                self.run_on(&[Candidate { listed, opened, is_newest: true }], wal, scan)
             }
             None => self.run_on(&[], wal, scan),
         }
@@ -183,9 +179,7 @@ impl Verify {
                 Err(error) => BackupVerdict::unknown(listed, error.clone()),
             };
             if is_newest && verdict.restorable.is_some() {
-                verdict.findings.problem_if(
-                    self.max_age.and_then(|max_age| staleness(verdict.reach.last_time(), max_age)),
-                );
+                verdict.findings.problem_if(self.staleness(&verdict.reach));
             }
             if verdict.is_restorable().is_some()
                 && (is_newest || matches!(listed.state, State::Usable))
@@ -212,13 +206,38 @@ impl Verify {
         ArchiveCheck { wal, archive, range, outcome: &outcome, milestones: &milestones, findings }
             .run();
         let reach = milestones.total();
-        findings.problem_if(self.max_age.and_then(|max_age| staleness(reach.last_time(), max_age)));
+        findings.problem_if(self.staleness(&reach));
         if let Some(time) = self.target_time
             && !wal.recovery_target_at(time)?.is_reached()
         {
             findings.problem(archive::time_not_reached());
         }
         Ok((outcome, reach))
+    }
+
+    /// An error if `max_age` is set and the WAL's last timestamp is not known to be within it.
+    fn staleness(&self, reach: &Reach) -> Option<Error> {
+        let max_age = self.max_age?;
+        let stale = |message: String| Some(Error::new(ErrorKind::Stale, message));
+        let Some(latest) = reach.last_time() else {
+            return stale("the WAL has no commit or checkpoint from which to tell its age".into());
+        };
+        let written = Duration::from_micros(latest.unix_micros().try_into().unwrap_or(0));
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        if written > now + MAX_CLOCK_SKEW {
+            stale(format!(
+                "the last commit or checkpoint is {} s ahead of this machine's clock, so its age is unknown; one of the two clocks is wrong",
+                (written - now).as_secs()
+            ))
+        } else if now.saturating_sub(written) > max_age {
+            stale(format!(
+                "the last commit or checkpoint is {} s old, and {} s are allowed: archiving has stopped, or the server is idle",
+                (now - written).as_secs(),
+                max_age.as_secs_f64()
+            ))
+        } else {
+            None
+        }
     }
 }
 
@@ -246,33 +265,6 @@ fn mixed_compression(wal: &WalSet, archive: &Archive<'_>, from: u64) -> Option<E
     };
     let message =
         "this segment's name has another suffix than most; restore_command has to try both";
-    Some(
-        Error::new(ErrorKind::Misnamed, message)
-            .in_file(&wal.segments().iter().find(is_odd)?.file.label),
-    )
-}
-
-fn staleness(latest: Option<Timestamp>, max_age: Duration) -> Option<Error> {
-    let Some(latest) = latest else {
-        return Some(Error::new(
-            ErrorKind::Stale,
-            "the WAL has no commit or checkpoint from which to tell its age",
-        ));
-    };
-    let written = Duration::from_micros(latest.unix_micros().try_into().unwrap_or(0));
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    if written > now + MAX_CLOCK_SKEW {
-        let message = format!(
-            "the last commit or checkpoint is {} s ahead of this machine's clock, so its age is unknown; one of the two clocks is wrong",
-            (written - now).as_secs()
-        );
-        return Some(Error::new(ErrorKind::Stale, message));
-    }
-    let age = now.saturating_sub(written);
-    let message = format!(
-        "the last commit or checkpoint is {} s old, and {} s are allowed: archiving has stopped, or the server is idle",
-        age.as_secs(),
-        max_age.as_secs_f64()
-    );
-    (age > max_age).then(|| Error::new(ErrorKind::Stale, message))
+    let odd = wal.segments().iter().find(is_odd)?;
+    Some(Error::new(ErrorKind::Misnamed, message).in_file(&odd.file.label))
 }

@@ -53,13 +53,12 @@ impl Replayed {
         milestones: &Milestones,
         joins_at: Option<usize>,
     ) -> Self {
+        let settings = backup.control.as_ref().map(|control| control.standby_settings);
         let mut replayed = Self {
             reach: Reach::default(),
             timeline: origin.timeline,
             consistent: None,
-            needs: RestoreNeeds::new(
-                backup.control.as_ref().map(|control| control.standby_settings),
-            ),
+            needs: RestoreNeeds::new(settings),
             stop: Stop::EndOfWal,
             checkpoint_time: None,
             has_backup_ended: !origin.needs_end_record,
@@ -85,12 +84,8 @@ impl Replayed {
 
     fn note_consistency(&mut self, lsn: Lsn, origin: &RecoveryOrigin) {
         if self.checkpoint_time.is_some() && self.has_backup_ended && self.reach.end >= origin.end {
-            let highest_commit = self.reach.highest_commit;
-            self.consistent.get_or_insert(Consistent {
-                lsn,
-                highest_commit,
-                since: Reach::default(),
-            });
+            let (highest_commit, since) = (self.reach.highest_commit, Reach::default());
+            self.consistent.get_or_insert(Consistent { lsn, highest_commit, since });
         }
     }
 
@@ -125,10 +120,8 @@ impl Replayed {
                 return unexpected(timeline);
             }
             Marker::Checkpoint { is_shutdown: true, .. } if !self.has_backup_ended => {
-                return refuse(Error::new(
-                    ErrorKind::BadBackup,
-                    "the server was stopped before the backup had ended",
-                ));
+                let message = "the server was stopped before the backup had ended";
+                return refuse(Error::new(ErrorKind::BadBackup, message));
             }
             // A timeline switch, checked as the server's `checkTimeLineSwitch` does.
             Marker::Checkpoint { timeline, previous, .. }

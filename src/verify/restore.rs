@@ -1,5 +1,6 @@
 //! Follows the restore of a backup as the server would, and says where it stops and why.
 
+use std::iter::zip;
 use std::sync::Arc;
 
 use super::archive::{misnamed, missing_history, time_not_reached};
@@ -23,7 +24,6 @@ use crate::types::{Lsn, Timeline};
 /// the trailing segments of a restore already simulated, that scan is reused. So the backups should
 /// be checked oldest first.
 pub(super) struct Restores<'a, 'w> {
-    wal: &'a WalSet,
     archive: &'a Archive<'w>,
     inventory: &'a Inventory,
     scan: Scan<'a>,
@@ -48,14 +48,9 @@ impl Scanned {
         let tail = ours.get(ours.len().checked_sub(theirs.len())?..)?;
         let is_same = self.restore.target == restore.target
             && !theirs.is_empty()
-            && tail
-                .iter()
-                .zip(theirs)
-                .all(|(a, b)| a.file.label.as_os_str() == b.file.label.as_os_str());
-        self.milestones
-            .list
-            .iter()
-            .position(|it| is_same && it.lsn == redo && it.event == Marker::Mark)
+            && zip(tail, theirs).all(|(a, b)| a.file.label.as_os_str() == b.file.label.as_os_str());
+        let mut milestones = self.milestones.list.iter();
+        milestones.position(|it| is_same && it.lsn == redo && it.event == Marker::Mark)
     }
 }
 
@@ -73,21 +68,13 @@ impl<'a, 'w> Restores<'a, 'w> {
             Vec::from_iter(backups.flat_map(|it| [Some(it.origin.redo), it.origin.end]).flatten());
         marks.sort_unstable();
         let target = Target { lsn: Lsn(scan.plan.end), time };
-        Self {
-            wal: archive.wal,
-            archive,
-            inventory,
-            scan,
-            target,
-            marks: marks.into(),
-            scans: Vec::new(),
-        }
+        Self { archive, inventory, scan, target, marks: marks.into(), scans: Vec::new() }
     }
 
     /// Simulates the restore of one backup. Unless `is_newest`, missing segments after the backup's
     /// consistent point are not a problem, since retention removes the WAL between older backups.
     pub(super) fn check(&mut self, backup: &Backup, is_newest: bool) -> Result<BackupVerdict> {
-        let (wal, archive, inventory) = (self.wal, self.archive, self.inventory);
+        let (wal, archive, inventory) = (self.archive.wal, self.archive, self.inventory);
         let findings = Findings { warnings: backup.warnings.clone(), ..Findings::default() };
         let mut check = RestoreCheck { wal, archive, inventory, backup, is_newest, findings };
         let planned = match check.refusal_of_backup() {
@@ -119,11 +106,8 @@ impl<'a, 'w> Restores<'a, 'w> {
             origin.end.into_iter().collect()
         };
         let mut milestones = Milestones::until(self.target, marks);
-        let outcome = self
-            .scan
-            .range(origin.redo..)
-            .stop_as_a_restore()
-            .run(&restore.wal, &mut milestones)?;
+        let scan = self.scan.range(origin.redo..).stop_as_a_restore();
+        let outcome = scan.run(&restore.wal, &mut milestones)?;
         let replayed = Replayed::of(backup, &origin, &restore, &milestones, None);
         let verdict = check.judge(&restore, &outcome, replayed, self.target);
         self.scans.push(Scanned { restore, outcome, milestones });
@@ -156,7 +140,7 @@ impl<'a, 'w> Restores<'a, 'w> {
 
     /// The combined outcome of all the scans, with the end LSN and the timestamps of their records.
     pub(super) fn into_outcome(self) -> (Outcome, Reach) {
-        let mut total = (Outcome::empty(self.wal.format), Reach::default());
+        let mut total = (Outcome::empty(self.archive.wal.format), Reach::default());
         for (index, Scanned { outcome, milestones, .. }) in self.scans.into_iter().enumerate() {
             if index == 0 || outcome.records > 0 {
                 total = (outcome.preceded_by(&total.0), total.1.then(milestones.total()));
@@ -267,11 +251,8 @@ impl RestoreCheck<'_, '_> {
                 replayed.timeline,
                 history_name(next)
             );
-            self.findings.problem(
-                Error::new(ErrorKind::Timeline, message)
-                    .at(fork)
-                    .in_file(&self.name_asked_for(restore, fork)),
-            );
+            let error = Error::new(ErrorKind::Timeline, message).at(fork);
+            self.findings.problem(error.in_file(&self.name_asked_for(restore, fork)));
         }
     }
 
@@ -300,7 +281,7 @@ impl RestoreCheck<'_, '_> {
         let reached = outcome.tail.unwrap_or(end.0);
         let problem = self
             .withheld_segment(restore, reached)
-            .or_else(|| self.unfilled_segment(restore, reached))
+            .or_else(|| unfilled_segment(restore, reached))
             .or_else(|| self.later_segment(restore, reached));
         // Retention removes the WAL between older backups. That only limits how far such a backup
         // can be rolled forward, so it is not a problem once the backup is consistent.
@@ -322,19 +303,10 @@ impl RestoreCheck<'_, '_> {
         } else if time.is_some() {
             self.findings.problem(time_not_reached());
         } else if target.0 == u64::MAX {
-            let later = self.later_commits(replayed);
-            self.findings.problem_if(later);
+            self.findings.problem_if(self.later_commits(replayed));
         }
-        let is_past_the_end = |warning: &Error| {
-            warning.kind() == ErrorKind::NotWal || self.is_abandoned_upload(warning)
-        };
-        let left_out: Vec<_> = self
-            .wal
-            .inventory
-            .warnings(reached..u64::MAX)
-            .into_iter()
-            .filter(is_past_the_end)
-            .collect();
+        let mut left_out = self.wal.inventory.warnings(reached..u64::MAX);
+        left_out.retain(|it| it.kind() == ErrorKind::NotWal || self.is_abandoned_upload(it));
         self.findings.warnings.extend(left_out);
     }
 
@@ -342,21 +314,6 @@ impl RestoreCheck<'_, '_> {
         self.wal.own_files().any(|file| {
             file.left_out == Some(Reason::AbandonedUpload) && Some(file.path()) == warning.path()
         })
-    }
-
-    /// Reports WAL that ends within an archived segment. Archived segments are always full, so the
-    /// rest of the segment has been lost.
-    fn unfilled_segment(&self, restore: &Restore, position: u64) -> Option<Error> {
-        let segment = restore.wal.segment_at(position)?;
-        if !matches!(restore.wal.status_at(position), FileStatus::Finished | FileStatus::Unknown) {
-            return None;
-        }
-        let message = if position == segment.start {
-            "the segment holds no WAL, so a restore ends here"
-        } else {
-            "the WAL ends in mid-segment, but an archived segment is full, so the rest is lost"
-        };
-        Some(Error::new(ErrorKind::EarlyEnd, message).at(position).in_file(&segment.file.label))
     }
 
     fn later_segment(&self, restore: &Restore, reached: u64) -> Option<Error> {
@@ -382,9 +339,7 @@ impl RestoreCheck<'_, '_> {
             Some(miss) if start.0 <= reached => misnamed(next, miss),
             _ if restore.wal.segment_at(reached).is_some() => {
                 let message = format!("the segment stops here; the next WAL is at {start}");
-                Error::new(ErrorKind::Gap, message)
-                    .at(reached)
-                    .in_file(&restore.wal.file_at(reached))
+                restore.wal.error_at(reached, ErrorKind::Gap, message)
             }
             _ => {
                 let message =
@@ -397,21 +352,13 @@ impl RestoreCheck<'_, '_> {
     }
 
     fn newer_timeline(&self, restore: &Restore) -> Option<Error> {
-        if self.wal.asked_timeline.is_some() {
+        let newest = self.inventory.cluster_read()?.timelines.last()?.timeline;
+        if self.wal.asked_timeline.is_some() || newest <= restore.target {
             return None;
         }
-        let cluster = self.inventory.clusters.get(self.wal.cluster_index())?;
-        let newest = cluster
-            .timelines
-            .last()
-            .map(|branch| branch.timeline)
-            .filter(|&newest| newest > restore.target)?;
         let missing = Timeline(restore.target.0 + 1);
-        let file = self
-            .inventory
-            .files
-            .iter()
-            .find(|file| file.segment.is_none() && file.timeline() == Some(missing));
+        let is_its_history = |it: &&File| it.segment.is_none() && it.timeline() == Some(missing);
+        let file = self.inventory.files.iter().find(is_its_history);
         let path = self.wal.file_at(0).with_file_name(history_name(missing));
         let cause = file.and_then(|file| match self.archive.miss(file) {
             Some(miss) => Some(misnamed(file, miss)),
@@ -435,15 +382,11 @@ impl RestoreCheck<'_, '_> {
     /// Otherwise two clusters have been mixed up in one archive, and the error is returned.
     fn later_cluster(&mut self, reached: u64) -> Option<Error> {
         let is_later = |file: &&File| {
-            file.left_out == Some(Reason::OtherCluster)
+            file.stored.home == Home::Archive
+                && file.left_out == Some(Reason::OtherCluster)
                 && file.range().is_some_and(|it| it.end.0 > reached)
         };
-        let file = self
-            .inventory
-            .files
-            .iter()
-            .filter(|file| file.stored.home == Home::Archive)
-            .find(is_later)?;
+        let file = self.inventory.files.iter().find(is_later)?;
         let other = &self.inventory.clusters[file.cluster?];
         // pgBackRest and Barman keep each cluster's WAL in a directory of its own, so another
         // cluster in another directory is normal and needs no warning.
@@ -464,11 +407,8 @@ impl RestoreCheck<'_, '_> {
     /// Reports another timeline with later commits than the restore reaches. That happens when a
     /// promoted test restore creates a newer timeline while production stays on the old timeline.
     fn later_commits(&self, replayed: &Replayed) -> Option<Error> {
-        let cluster = self
-            .inventory
-            .clusters
-            .get(self.wal.cluster_index())
-            .filter(|_| self.wal.asked_timeline.is_none())?;
+        let cluster =
+            self.inventory.cluster_read().filter(|_| self.wal.asked_timeline.is_none())?;
         let others = cluster.timelines.iter().filter(|branch| branch.timeline != replayed.timeline);
         let ends = others.filter_map(|branch| {
             let last = branch.stretches.last()?;
@@ -482,4 +422,19 @@ impl RestoreCheck<'_, '_> {
         );
         Some(Error::new(ErrorKind::Timeline, message).with_remedy(Remedy::Timeline(timeline)))
     }
+}
+
+/// Reports WAL that ends within an archived segment. Archived segments are always full, so the
+/// rest of the segment has been lost.
+fn unfilled_segment(restore: &Restore, position: u64) -> Option<Error> {
+    let segment = restore.wal.segment_at(position)?;
+    if !matches!(restore.wal.status_at(position), FileStatus::Finished | FileStatus::Unknown) {
+        return None;
+    }
+    let message = if position == segment.start {
+        "the segment holds no WAL, so a restore ends here"
+    } else {
+        "the WAL ends in mid-segment, but an archived segment is full, so the rest is lost"
+    };
+    Some(Error::new(ErrorKind::EarlyEnd, message).at(position).in_file(&segment.file.label))
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::copies::set_in_format;
+use super::copies::set_of;
 use super::milestones::{Milestones, Reach};
 use crate::error::Result;
 use crate::read::scan::Scan;
@@ -20,15 +20,10 @@ pub(super) fn inventory_with_times(wal: &WalSet) -> Result<Inventory> {
     for (index, cluster) in inventory.clusters.iter_mut().enumerate() {
         let Ok(format) = cluster.format.clone() else { continue };
         let mut by_place = BTreeMap::<_, &File>::new();
-        for file in wal
-            .inventory
-            .files
-            .iter()
-            .filter(|file| file.cluster == Some(index) && file.holds_wal())
-        {
-            let known = by_place
-                .entry((file.timeline(), file.range().map(|range| range.start)))
-                .or_insert(file);
+        let is_own = |file: &&File| file.cluster == Some(index) && file.holds_wal();
+        for file in wal.inventory.files.iter().filter(is_own) {
+            let place = (file.timeline(), file.range().map(|range| range.start));
+            let known = by_place.entry(place).or_insert(file);
             if file.left_out.is_none() || known.stored.name.is_partial {
                 *known = file;
             }
@@ -43,7 +38,7 @@ pub(super) fn inventory_with_times(wal: &WalSet) -> Result<Inventory> {
                     .range(place(stretch.range.start)..place(stretch.range.end))
                     .map(|(_, file)| *file);
                 let reach = |file: &File| -> Result<Reach> {
-                    let set = set_in_format(wal, format, [file].into_iter());
+                    let set = set_of(&[file], format, wal.mode);
                     let mut milestones = Milestones::new();
                     let scan =
                         Scan::new().threads(1).context(fork.max(set.start_lsn())..Lsn(u64::MAX));

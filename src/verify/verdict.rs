@@ -22,19 +22,18 @@ impl Findings {
     /// can find the same fault.
     pub(super) fn add(&mut self, problem: Problem) {
         const LOOK_BACK: usize = 100;
-        if !self
-            .problems
-            .iter()
-            .rev()
-            .take(LOOK_BACK)
-            .any(|known| known.error.is_same_as(&problem.error))
-        {
+        let mut recent = self.problems.iter().rev().take(LOOK_BACK);
+        if !recent.any(|known| known.error.is_same_as(&problem.error)) {
             self.problems.push(problem);
         }
     }
 
     pub(super) fn problem(&mut self, error: Error) {
         self.add(Problem { error, skipped: None });
+    }
+
+    pub(super) fn problem_or_warning(&mut self, is_problem: bool, error: Error) {
+        if is_problem { self.problem(error) } else { self.warnings.push(error) }
     }
 
     pub(super) fn problem_if(&mut self, error: Option<Error>) {

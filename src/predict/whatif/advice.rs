@@ -34,31 +34,22 @@ fn saving(forecast: &Forecast) -> f64 {
 /// is exempt and counts as one change.
 fn worth_listing(all: Vec<Forecast>, settings: &[Change], least: f64) -> Vec<Forecast> {
     let alone = |change: &Change| {
-        all.iter()
-            .find(|it| it.changes == std::slice::from_ref(change))
-            .map_or(0.0, |it| saving(it).max(0.0))
+        let single = all.iter().find(|it| it.changes == std::slice::from_ref(change));
+        single.map_or(0.0, |it| saving(it).max(0.0))
     };
     let apart = |whole: &Forecast| {
         let parts = all.iter().filter(|it| {
             it.changes.len() < whole.changes.len()
                 && it.changes.iter().all(|it| whole.changes.contains(it))
         });
-        parts
-            .map(|part| {
-                saving(part)
-                    + whole
-                        .changes
-                        .iter()
-                        .filter(|it| !part.changes.contains(it))
-                        .map(alone)
-                        .sum::<f64>()
-            })
-            .fold(0.0, f64::max)
+        let with_the_rest_alone = |part: &Forecast| {
+            let rest = whole.changes.iter().filter(|it| !part.changes.contains(it));
+            saving(part) + rest.map(alone).sum::<f64>()
+        };
+        parts.map(with_the_rest_alone).fold(0.0, f64::max)
     };
-    all.iter()
-        .filter(|it| saving(it) >= least + if it.changes == settings { 0.0 } else { apart(it) })
-        .cloned()
-        .collect()
+    let needed = |it: &Forecast| if it.changes == settings { least } else { least + apart(it) };
+    all.iter().filter(|it| saving(it) >= needed(it)).cloned().collect()
 }
 
 impl WhatIf<'_> {
@@ -68,11 +59,8 @@ impl WhatIf<'_> {
     /// As for [`predict`](Self::predict).
     pub fn advise(&self) -> Result<(Outcome, Advice)> {
         let methods = self.better_methods();
-        let survey = self.survey(
-            &methods,
-            self.stride_for(SAMPLE),
-            &[Batching::Transactions, Batching::Across],
-        )?;
+        let batchings = [Batching::Transactions, Batching::Across];
+        let survey = self.survey(&methods, self.stride_for(SAMPLE), &batchings)?;
         let least = MIN_SAVED_SHARE * survey.observed[Cost::Byte];
         let saved = |change: &Change| {
             let scenario =
@@ -81,7 +69,7 @@ impl WhatIf<'_> {
         };
 
         let compressions = Vec::from_iter(methods.into_iter().map(Change::WalCompression));
-        let [batch, across] = [Batching::Transactions, Batching::Across].map(Change::Batch);
+        let [batch, across] = batchings.map(Change::Batch);
         let best_compression = compressions.iter().max_by(|a, b| saved(a).total_cmp(&saved(b)));
         let mut safe = Vec::from_iter(
             best_compression.into_iter().chain([&batch]).filter(|it| saved(it) >= least).cloned(),
@@ -104,26 +92,18 @@ impl WhatIf<'_> {
         singles.extend(Some(across).filter(|across| saved(across) - saved(&batch) >= least));
         singles.push(batch);
         singles.extend(self.reloaded_tables(&survey).into_iter().map(Change::Unlogged));
-        singles.extend(
-            self.costly_indexes(&survey, least as u64, &superseded)
-                .into_iter()
-                .map(Change::DropIndex),
-        );
+        let indexes = self.costly_indexes(&survey, least as u64, &superseded);
+        singles.extend(indexes.into_iter().map(Change::DropIndex));
         singles.retain(|it| saved(it) >= least);
 
         let RowCandidates { singles: of_rows, sets: mut pairs } = trace
-            .iter()
+            .as_ref()
             .map(|it| self.row_candidates(&survey, it, least as u64))
-            .next()
             .unwrap_or_default();
         singles.extend(Vec::from_iter(of_rows.into_iter().filter(|it| !singles.contains(it))));
         let further = self.further_checkpoints(&survey);
-        let mut sets = Vec::from_iter(
-            singles
-                .into_iter()
-                .map(|change| vec![change])
-                .chain(Some(further.clone()).filter(|it| !it.is_empty())),
-        );
+        let mut sets = Vec::from_iter(singles.into_iter().map(|change| vec![change]));
+        sets.extend((!further.is_empty()).then(|| further.clone()));
         sets.append(&mut pairs);
         let mut simulations = Simulations::new(self.scan.thread_count());
         let mut forecasts = |sets: &[Vec<Change>]| {
@@ -174,20 +154,15 @@ impl WhatIf<'_> {
         let settings = self.names.settings();
         let has_choice =
             self.wal.format.dialect.image.has_several_methods() && cfg!(feature = "compression");
-        let mut methods = Vec::from_iter(
-            [Zstd, Lz4]
-                .into_iter()
-                .filter(|&it| has_choice && settings.is_built_with(it) != Some(false)),
-        );
+        let mut methods = vec![Zstd, Lz4];
+        methods.retain(|&it| has_choice && settings.is_built_with(it) != Some(false));
         if methods.is_empty() {
             methods.push(Pglz);
         }
         // `methods` is ordered best first, so keep only the ones before the current method.
-        let current = methods
-            .iter()
-            .position(|method| settings.wal_compression() == Some(&method.to_string()));
-        methods.truncate(current.unwrap_or(usize::MAX));
-        methods.into_iter().map(Some).collect()
+        let is_current =
+            |it: &ImageCompression| settings.wal_compression() == Some(&it.to_string());
+        methods.into_iter().take_while(|it| !is_current(it)).map(Some).collect()
     }
 
     /// The settings that put checkpoints further apart. A setting is offered only if checkpoints in
@@ -203,17 +178,11 @@ impl WhatIf<'_> {
         // A longer timeout is no use unless `max_wal_size` leaves room for it.
         let for_timeout =
             settings.max_wal_size().and(timeout).map(|_| reached.segments_in_a_timeout + 1);
-        let size = reached
-            .limits
-            .segments
-            .max(for_timeout)
-            .map(|segments| self.max_wal_size_for(SPACING_FACTOR * segments));
+        let segments = reached.limits.segments.max(for_timeout);
+        let size = segments.map(|segments| self.max_wal_size_for(SPACING_FACTOR * segments));
         let timeout = timeout.filter(|&timeout| Some(timeout) > settings.checkpoint_timeout());
         let size = size.filter(|&size| Some(size) > settings.max_wal_size());
-        timeout
-            .map(Change::CheckpointTimeout)
-            .into_iter()
-            .chain(size.map(Change::MaxWalSize))
-            .collect()
+        let changes = [timeout.map(Change::CheckpointTimeout), size.map(Change::MaxWalSize)];
+        changes.into_iter().flatten().collect()
     }
 }

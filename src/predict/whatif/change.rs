@@ -132,12 +132,8 @@ impl Target {
                 standings.retain(|standing| *standing != needless);
             }
         }
-        Self {
-            typed: typed.to_owned(),
-            alteration,
-            is_ambiguous: is_reused || names.is_ambiguous(found),
-            standings,
-        }
+        let is_ambiguous = is_reused || names.is_ambiguous(found);
+        Self { typed: typed.to_owned(), alteration, is_ambiguous, standings }
     }
 }
 
@@ -155,6 +151,7 @@ impl Scenario {
     ) -> Result<Self> {
         let index_called =
             |typed| find(names, typed, true).map(|it| it.without_filenodes(superseded));
+        let target = |typed, alteration, found: &_| Target::new(typed, alteration, found, names);
         let mut scenario = Self { changes: changes.to_vec(), ..Self::default() };
         for change in changes {
             match *change {
@@ -188,11 +185,10 @@ impl Scenario {
                 }
                 Change::Fillfactor(ref typed, percent) => {
                     let table = find(names, typed, false)?;
-                    scenario.targets.push(Target::new(
+                    scenario.targets.push(target(
                         typed,
                         Alteration::SetFillfactor(percent),
                         &table,
-                        names,
                     ));
                     scenario.edits.push((table, Edit::Fillfactor(percent)));
                 }
@@ -210,7 +206,7 @@ impl Scenario {
                 }
                 Change::DropIndex(ref typed) => {
                     let index = index_called(typed)?;
-                    scenario.targets.push(Target::new(typed, Alteration::DropIndex, &index, names));
+                    scenario.targets.push(target(typed, Alteration::DropIndex, &index));
                     scenario.edits.push((index.clone(), Edit::DropIndex));
                     scenario.without_wal.extend(index);
                 }
@@ -225,12 +221,7 @@ impl Scenario {
                         scenario.without_wal.extend(names.select_alone(sequence.id));
                         scenario.sequences.push(sequence.name().to_owned());
                     }
-                    scenario.targets.push(Target::new(
-                        typed,
-                        Alteration::SetUnlogged,
-                        &table,
-                        names,
-                    ));
+                    scenario.targets.push(target(typed, Alteration::SetUnlogged, &table));
                     scenario.without_wal.extend(table);
                 }
             }

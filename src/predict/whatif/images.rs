@@ -67,7 +67,7 @@ impl Sums {
 }
 
 /// The totals of some images under one compression method.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, derive_more::AddAssign)]
 struct Recompressed {
     /// The FPIs whose size with this compression method is known without sampling.
     exact: Sums,
@@ -92,8 +92,7 @@ impl AddAssign for FileImages {
         self.observed += other.observed;
         self.bulk_bytes += other.bulk_bytes;
         for (own, more) in self.methods.iter_mut().zip(other.methods) {
-            own.exact += more.exact;
-            own.sample += more.sample;
+            *own += more;
         }
     }
 }
@@ -164,11 +163,8 @@ impl Images {
         for (sums, &method) in images.methods.iter_mut().zip(self.methods.iter()) {
             let mut recompress =
                 || Sums::of(record, |image| self.compressor.recompress(image, method));
-            if record
-                .blocks()
-                .filter_map(|block| block.image())
-                .all(|image| image.compression() == method)
-            {
+            let mut stored = record.blocks().filter_map(|block| block.image());
+            if stored.all(|image| image.compression() == method) {
                 sums.exact = images.observed;
             } else if method.is_none() || self.stride == 1 {
                 sums.exact = recompress()?;

@@ -98,17 +98,10 @@ impl<'a> WhatIf<'a> {
     /// may be empty. It also supplies the server's settings. SQL for an index or a table is given
     /// only with names from [`Catalog::for_advice`](crate::catalog::Catalog::for_advice).
     pub fn new(wal: &'a WalSet, scan: Scan<'a>, names: &'a Names) -> Self {
-        Self {
-            wal,
-            scan,
-            names,
-            model: Model::new(Profile::default()),
-            base: &|| Ok(None),
-            completion_target: names
-                .settings()
-                .checkpoint_completion_target()
-                .unwrap_or(wal.format.dialect.completion_target),
-        }
+        let configured = names.settings().checkpoint_completion_target();
+        let completion_target = configured.unwrap_or(wal.format.dialect.completion_target);
+        let model = Model::new(Profile::default());
+        Self { wal, scan, names, model, completion_target, base: &|| Ok(None) }
     }
 
     /// Sets how replay time is estimated. If the model simulates shared buffers, it does so for the
@@ -122,10 +115,8 @@ impl<'a> WhatIf<'a> {
     /// used if it is known, and otherwise PostgreSQL's default.
     #[must_use]
     pub fn completion_target(self, target: f64) -> Self {
-        Self {
-            completion_target: if target.is_nan() { 0.0 } else { target.clamp(0.0, 1.0) },
-            ..self
-        }
+        let completion_target = if target.is_nan() { 0.0 } else { target.clamp(0.0, 1.0) };
+        Self { completion_target, ..self }
     }
 
     /// Predicts the WAL with all these changes applied together.
@@ -151,11 +142,8 @@ impl<'a> WhatIf<'a> {
     /// The bytes of WAL in the range. For a stream this is not known, and is 0.
     fn range_len(&self) -> u64 {
         let (start, end) = (self.scan.plan.start, self.scan.plan.end);
-        self.wal
-            .segments()
-            .iter()
-            .map(|it| it.end.min(end).saturating_sub(it.start.max(start)))
-            .sum()
+        let segments = self.wal.segments().iter();
+        segments.map(|it| it.end.min(end).saturating_sub(it.start.max(start))).sum()
     }
 
     /// The sampling interval, in bytes of WAL, that picks at most about `images` FPIs from the
@@ -189,20 +177,14 @@ impl<'a> WhatIf<'a> {
         };
         // The first `Savings` always runs, because it also collects each relfilenode's totals.
         let first = savings(batchings.first().unwrap_or(&Batching::Existing));
+        let second = batchings.get(1).map(savings);
         let images = Images::new(methods.into(), stride);
-        let mut folds = (
-            first,
-            batchings.get(1).map(savings),
-            images,
-            Checkpoints::default(),
-            self.model.clone(),
-        );
+        let mut folds = (first, second, images, Checkpoints::default(), self.model.clone());
         let outcome = self.scan.run(self.wal, &mut folds)?;
         let (first, second, images, mut checkpoints, model) = folds;
         checkpoints.follow_on(self.earlier_checkpoints()?);
-        checkpoints
-            .backup_starts
-            .extend(self.wal.inventory.backups.iter().map(|label| label.start.0));
+        let labels = &self.wal.inventory.backups;
+        checkpoints.backup_starts.extend(labels.iter().map(|label| label.start.0));
         let since = self.names.settings().since.map_or(f64::INFINITY, |time| time.0 as f64 / 1e6);
         let reached =
             checkpoints.find_causes(self.configured_limits(), since, self.wal.format.segment_len());
@@ -210,20 +192,12 @@ impl<'a> WhatIf<'a> {
         let predictions =
             Vec::from_iter([&first].into_iter().chain(&second).map(Savings::prediction));
         let total = predictions[0].total();
-        let files = first
-            .tables
-            .largest_first()
-            .into_iter()
-            .filter_map(|(file, stats)| Some((file?, stats)));
+        let (real, files) = (total.observed(), first.tables.largest_first().into_iter());
         Ok(Survey {
             outcome,
             model,
-            observed: Amounts::new(
-                total.observed().records(),
-                total.fpi_bytes(),
-                total.observed().work(),
-            ),
-            files: files.collect(),
+            observed: Amounts::new(real.records(), total.fpi_bytes(), real.work()),
+            files: files.filter_map(|(file, stats)| Some((file?, stats))).collect(),
             without_blocks: first.tables.without_blocks,
             images,
             checkpoints,

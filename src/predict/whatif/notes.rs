@@ -12,6 +12,13 @@ pub(super) const STEP: u64 = 32 << 10;
 /// How many scenarios one pass can simulate. `advise` never needs more.
 pub(super) const MOST_TRIALS: usize = 12;
 
+/// The real WAL's steps are numbered from `FIRST_STEP`. The two lower numbers date changes made
+/// before the scanned range: `EARLIER` for those before the checkpoint cycle in which the range
+/// begins, and `IN_FIRST_CYCLE` for those within that cycle.
+pub(super) const EARLIER: u32 = 0;
+pub(super) const IN_FIRST_CYCLE: u32 = 1;
+pub(super) const FIRST_STEP: u32 = 2;
+
 /// The size of a line pointer (`ItemIdData`), in bytes.
 const LINE_POINTER: u16 = 4;
 
@@ -20,6 +27,12 @@ const EMPTY_INDEX_PAGE: u16 = 40;
 
 /// A factor of 1, in 16.16 fixed point.
 pub(super) const WHOLE: u32 = 1 << 16;
+
+/// The number of the step that has `lsn`, in a range that begins at `start`.
+#[inline(always)]
+pub(super) fn step_at(lsn: u64, start: u64) -> u32 {
+    u32::try_from(lsn.saturating_sub(start) / STEP).unwrap_or(u32::MAX).saturating_add(FIRST_STEP)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct PageId {
@@ -33,10 +46,6 @@ pub(super) struct PageId {
 pub(super) struct ImageLens {
     pub(super) raw: u16,
     pub(super) stored: u16,
-}
-
-impl ImageLens {
-    pub(super) const UNKNOWN: Self = Self { raw: 0, stored: 0 };
 }
 
 /// Why a record references a page, which decides when it carries an FPI.
@@ -63,7 +72,7 @@ pub(super) struct Touch {
     pub(super) data_len: u16,
     /// The bytes of padding that align the record's end.
     pub(super) padding: u8,
-    pub(super) image: ImageLens,
+    pub(super) image: Option<ImageLens>,
     pub(super) reason: Reason,
     pub(super) resize: Resize,
 }
@@ -94,10 +103,8 @@ impl Resize {
             (Kind::BtreeSplit, 0) => {
                 let whole =
                     (Image::PAGE_SIZE as u16 + EMPTY_INDEX_PAGE).saturating_add(block.data_len());
-                record
-                    .blocks()
-                    .nth(1)
-                    .map_or(Self::Unknown, |new| Self::To(whole.saturating_sub(right(&new))))
+                let new_page = record.blocks().nth(1);
+                new_page.map_or(Self::Unknown, |new| Self::To(whole.saturating_sub(right(&new))))
             }
             (Kind::BtreeSplit, 1) => Self::To(right(block)),
             (Kind::BtreeDedup | Kind::BtreeDelete | Kind::BtreeVacuum, _) => Self::Unknown,

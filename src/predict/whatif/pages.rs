@@ -10,7 +10,10 @@ use foldhash::HashMap;
 
 use super::checkpoints::{Cause, Checkpoint, Clock};
 use super::compress::HOLE_HEADER;
-use super::notes::{ImageLens, PageEvent, Reason, Resize, STEP, Touch};
+use super::notes::{
+    EARLIER, FIRST_STEP, IN_FIRST_CYCLE, PageEvent, PageId, Reason, Resize, STEP, Touch, WHOLE,
+    step_at,
+};
 use super::schedule::{Moment, Schedule};
 use super::survey::ImageSizing;
 use crate::format::block::Image;
@@ -24,13 +27,6 @@ const IMAGE_HEADER: f64 = 5.0;
 /// bytes per record add up, which shifts where `max_wal_size` triggers a checkpoint and so changes
 /// many FPIs.
 const MEAN_PADDING: f64 = 3.5;
-
-/// The real WAL is divided into steps of `STEP` bytes, numbered from `FIRST_STEP`. The two lower
-/// numbers date changes made before the scanned range: `EARLIER` for those before the checkpoint
-/// cycle in which the range begins, and `IN_FIRST_CYCLE` for those within that cycle.
-const EARLIER: u32 = 0;
-const IN_FIRST_CYCLE: u32 = 1;
-pub(super) const FIRST_STEP: u32 = 2;
 
 /// The FPIs, records and bytes that moving the checkpoints adds. Any field may be negative.
 #[derive(Clone, Copy, Debug, Default)]
@@ -78,7 +74,7 @@ impl Trial {
     }
 
     fn bytes(&self) -> f64 {
-        let records = self.grown as f64 / f64::from(super::notes::WHOLE);
+        let records = self.grown as f64 / f64::from(WHOLE);
         (records + self.kept_images + self.shift.image_bytes + self.shift.other_bytes)
             * WITH_PAGE_HEADERS
             * self.scale
@@ -90,14 +86,12 @@ impl Trial {
     /// it carries no FPI.
     fn touch(&mut self, touch: &Touch, page: Page, is_forced: bool, data_len: f64) {
         let Some(&Some(file)) = self.files.get(touch.page.file as usize) else { return };
-        let has_image = touch.image != ImageLens::UNKNOWN;
-        let len = match page.raw_len {
-            _ if has_image && file.keeps_compression => touch.image.stored.into(),
-            Some(raw) => f64::from(raw.get()) * file.ratio,
-            None => file.mean_len,
+        let has_image = touch.image.is_some();
+        let (len, padding) = match (touch.image, page.raw_len) {
+            (Some(real), _) if file.keeps_compression => (real.stored.into(), touch.padding.into()),
+            (_, Some(raw)) => (f64::from(raw.get()) * file.ratio, MEAN_PADDING),
+            (_, None) => (file.mean_len, MEAN_PADDING),
         };
-        let is_as_it_was = has_image && file.keeps_compression;
-        let padding = if is_as_it_was { touch.padding.into() } else { MEAN_PADDING };
         if has_image {
             self.kept_images += len + padding - f64::from(touch.padding);
         }
@@ -148,7 +142,7 @@ pub(super) struct Pages {
     /// finished. After it, another checkpoint may have started whose record is not in the WAL.
     last_finished: u32,
     step: u32,
-    pages: HashMap<super::notes::PageId, Page>,
+    pages: HashMap<PageId, Page>,
     /// For each file and `Touch::shape`: the number of references without an FPI, and the total
     /// bytes of their data and padding.
     data_lens: HashMap<(u32, u32), (u64, u64)>,
@@ -161,8 +155,7 @@ impl Pages {
         clock: Arc<Clock>,
         checkpoints: &[Checkpoint],
     ) -> Self {
-        let steps = checkpoints.last().map_or(0, |last| last.end.saturating_sub(start) / STEP);
-        let last_finished = u32::try_from(steps).unwrap_or(u32::MAX).saturating_add(FIRST_STEP);
+        let last_finished = checkpoints.last().map_or(FIRST_STEP, |last| step_at(last.end, start));
         let checkpoints = checkpoints.iter().rev().filter(|it| it.redo >= start).copied().collect();
         let (pages, data_lens) = Default::default();
         Self {
@@ -189,10 +182,8 @@ impl Pages {
         }
         let seconds = self.clock.at(lsn);
         for trial in &mut self.trials {
-            if trial
-                .schedule
-                .reach(Moment { lsn: self.start as f64 + trial.bytes(), seconds }, is_forced)
-            {
+            let now = Moment { lsn: self.start as f64 + trial.bytes(), seconds };
+            if trial.schedule.reach(now, is_forced) {
                 trial.redo = step;
                 trial.redo_points.push(lsn);
             }
@@ -200,11 +191,11 @@ impl Pages {
     }
 
     fn touch(&mut self, touch: &Touch) {
-        let has_image = touch.image != ImageLens::UNKNOWN;
+        let has_image = touch.image.is_some();
         let before =
             if has_image || self.real_redo != IN_FIRST_CYCLE { EARLIER } else { IN_FIRST_CYCLE };
         let page = self.pages.entry(touch.page).or_insert(Page { step: before, raw_len: None });
-        page.resize(if has_image { Resize::To(touch.image.raw) } else { touch.resize });
+        page.resize(touch.image.map_or(touch.resize, |image| Resize::To(image.raw)));
         if touch.reason == Reason::StartsPage && !has_image {
             page.step = self.step;
             return;
@@ -248,10 +239,9 @@ impl Sequential for Pages {
             PageEvent::Step(step) if step > self.step => self.enter(step),
             PageEvent::Step(_) => {}
             PageEvent::Grown(bytes) => {
-                self.trials
-                    .iter_mut()
-                    .zip(*bytes)
-                    .for_each(|(trial, more)| trial.grown = trial.grown.saturating_add(more));
+                for (trial, more) in self.trials.iter_mut().zip(*bytes) {
+                    trial.grown = trial.grown.saturating_add(more);
+                }
             }
             PageEvent::Touch(touch) => self.touch(&touch),
             PageEvent::Filled(page, bytes) => {

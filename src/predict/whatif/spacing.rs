@@ -38,57 +38,36 @@ impl WhatIf<'_> {
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let (start, clock) = (range.start.0, Arc::new(survey.checkpoints.clock()));
-        let seen = survey.reached.limits;
+        let present = self.configured_limits().or(survey.reached.limits);
+        let origin = self.origin(survey, &clock, start);
         let trial = |&(scenario, scale): &(&Scenario, f64)| {
-            let limits = self
-                .limits(scenario.max_wal_size, scenario.timeout)
-                .or(self.configured_limits())
-                .or(seen);
-            let schedule = Schedule::new(
-                limits,
-                self.wal.format.segment_len(),
-                self.origin(survey, seen, &clock, start),
-            );
-            Trial::new(
-                schedule,
-                survey.files.iter().map(|&(file, _)| survey.image_sizing(scenario, file)).collect(),
-                scale,
-            )
+            let limits = self.limits(scenario.max_wal_size, scenario.timeout).or(present);
+            let schedule = Schedule::new(limits, self.wal.format.segment_len(), origin);
+            let sizings = survey.files.iter().map(|&(file, _)| survey.image_sizing(scenario, file));
+            Trial::new(schedule, sizings.collect(), scale)
         };
-        let pages = Pages::new(
-            scenarios.iter().map(trial).collect(),
-            start,
-            Arc::clone(&clock),
-            &survey.checkpoints.all,
-        );
+        let trials = scenarios.iter().map(trial).collect();
+        let pages = Pages::new(trials, start, Arc::clone(&clock), &survey.checkpoints.all);
 
-        let file = |number: usize, file, stats| {
-            let factor = |trial: usize| {
-                scenarios
-                    .get(trial)
-                    .map_or(0, |(scenario, _)| factor_of(survey, scenario, file, stats))
-            };
-            FileFactors { number: number as u32, factors: std::array::from_fn(factor) }
+        let factors = |number, file, stats| {
+            let factor = |(scenario, _): &(&Scenario, _)| factor_of(survey, scenario, file, stats);
+            let factors = std::array::from_fn(|trial| scenarios.get(trial).map_or(0, factor));
+            FileFactors { number, factors }
         };
+        let files = (0..).zip(&survey.files);
         let inputs = PassInputs {
             start,
-            files: survey
-                .files
-                .iter()
-                .enumerate()
-                .map(|(number, &(it, stats))| (it, file(number, Some(it), stats)))
+            files: files
+                .map(|(at, &(file, stats))| (file, factors(at, Some(file), stats)))
                 .collect(),
-            without_blocks: file(0, None, survey.without_blocks),
+            without_blocks: factors(0, None, survey.without_blocks),
             logs_hints: survey.checkpoints.logs_hints,
         };
         let mut touches = Touches::new(Arc::new(inputs), Deferred::new(pages));
-        if self.scan.range(range.clone()).run(self.wal, &mut touches)?.records()
-            != survey.outcome.records()
-        {
-            return Err(Error::new(
-                ErrorKind::Gap,
-                "some of the WAL was removed between two passes over it; copy it, or use the archive",
-            ));
+        let outcome = self.scan.range(range.clone()).run(self.wal, &mut touches)?;
+        if outcome.records() != survey.outcome.records() {
+            let message = "some of the WAL was removed between two passes over it; copy it, or use the archive";
+            return Err(Error::new(ErrorKind::Gap, message));
         }
 
         let seconds = clock.at(range.end.0) - clock.at(start);
@@ -97,11 +76,8 @@ impl WhatIf<'_> {
         Ok(Vec::from_iter(trials.map(|(trial, (scenario, scale))| {
             let shift = shift_of(survey, scenario, trial);
             let rate = (survey.predict(scenario) + shift)[Cost::Byte] * scale / seconds;
-            (
-                shift,
-                self.spacing(survey, scenario, &trial.schedule, rate),
-                trial.redo_points.clone(),
-            )
+            let spacing = self.spacing(survey, scenario, &trial.schedule, rate);
+            (shift, spacing, trial.redo_points.clone())
         })))
     }
 
@@ -121,35 +97,25 @@ impl WhatIf<'_> {
     /// The number of segments after which this `max_wal_size` triggers a checkpoint
     /// (`CalculateCheckpointSegments`).
     fn segments_in_a_cycle(&self, max_wal_size: u64) -> u64 {
-        (((max_wal_size / self.wal.format.segment_len()) as f64 / (1.0 + self.completion_target))
-            as u64)
-            .max(1)
+        let segments = max_wal_size / self.wal.format.segment_len();
+        ((segments as f64 / (1.0 + self.completion_target)) as u64).max(1)
     }
 
     /// A `max_wal_size`, in bytes, that triggers a checkpoint every `segments` segments: the
     /// server's own value if it does so, and otherwise the smallest such value.
     pub(super) fn max_wal_size_for(&self, segments: u64) -> u64 {
-        if let Some(bytes) = self
-            .names
-            .settings()
-            .max_wal_size()
-            .filter(|&bytes| self.segments_in_a_cycle(bytes) == segments)
-        {
-            return bytes;
-        }
-        ((segments as f64 * (1.0 + self.completion_target)).ceil() as u64)
-            .saturating_mul(self.wal.format.segment_len())
+        let fewest = (segments as f64 * (1.0 + self.completion_target)).ceil() as u64;
+        let configured = self.names.settings().max_wal_size();
+        let fitting = configured.filter(|&bytes| self.segments_in_a_cycle(bytes) == segments);
+        fitting.unwrap_or(fewest.saturating_mul(self.wal.format.segment_len()))
     }
 
     /// Estimates the redo point and start time of the checkpoint cycle in which the range begins.
-    fn origin(&self, survey: &Survey, seen: Limits, clock: &Clock, start: u64) -> Moment {
+    fn origin(&self, survey: &Survey, clock: &Clock, start: u64) -> Moment {
         let mut origin = Moment { lsn: start as f64, seconds: clock.at(start) };
-        let first = survey.checkpoints.all.first();
-        match first
-            .filter(|first| first.redo < start)
-            .or(survey.checkpoints.previous.as_ref())
-            .or(first)
-        {
+        let (first, seen) = (survey.checkpoints.all.first(), survey.reached.limits);
+        let under_way = first.filter(|first| first.redo < start);
+        match under_way.or(survey.checkpoints.previous.as_ref()).or(first) {
             Some(first) if first.redo < start => {
                 origin = Moment { lsn: first.redo as f64, seconds: first.seconds }
             }

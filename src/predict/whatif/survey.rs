@@ -136,12 +136,9 @@ impl Survey {
             }
         }
         if scenario.compression.is_some() {
+            let chosen = self.decompression(scenario);
             for (_, cost) in DECOMPRESSION {
-                all[cost] = if Some(cost) == self.decompression(scenario) {
-                    compressed as f64
-                } else {
-                    0.0
-                };
+                all[cost] = if Some(cost) == chosen { compressed as f64 } else { 0.0 };
             }
         }
         all

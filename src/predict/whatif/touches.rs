@@ -6,8 +6,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::compress::raw_len;
-use super::notes::{ImageLens, MOST_TRIALS, PageEvent, PageId, Reason, Resize, STEP, Touch};
-use super::pages::{FIRST_STEP, Pages};
+use super::notes::{ImageLens, MOST_TRIALS, PageEvent, PageId, Reason, Resize, Touch, step_at};
+use super::pages::Pages;
 use crate::error::Result;
 use crate::format::block::Block;
 use crate::format::kind::Kind;
@@ -105,10 +105,7 @@ impl Touches {
             shape: u32::from_le_bytes([record.rmgr().0, record.opcode(), block.id(), 0]),
             data_len: block.data_len(),
             padding: (record.total_len().wrapping_neg() % 8) as u8,
-            image: image.map_or(ImageLens::UNKNOWN, |image| ImageLens {
-                raw: raw_len(&image),
-                stored: block.image_len(),
-            }),
+            image: image.map(|it| ImageLens { raw: raw_len(&it), stored: block.image_len() }),
             reason,
             resize: Resize::of(record, block),
         }));
@@ -119,8 +116,7 @@ impl Touches {
 impl Fold for Touches {
     #[inline(always)]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
-        let steps = record.lsn().0.saturating_sub(self.inputs.start) / STEP;
-        let step = u32::try_from(steps).unwrap_or(u32::MAX).saturating_add(FIRST_STEP);
+        let step = step_at(record.lsn().0, self.inputs.start);
         if step != self.step {
             self.note_growth();
             self.pages.emit(PageEvent::Step(step));
@@ -151,9 +147,8 @@ impl Fold for Touches {
             Kind::Switch => record.end_lsn().0 - record.lsn().0,
             _ => align8(record.total_len().into()) - u64::from(record.fpi_len()),
         };
-        for (grown, factor) in
-            self.grown.iter_mut().zip(owner.unwrap_or(self.inputs.without_blocks).factors)
-        {
+        let factors = owner.unwrap_or(self.inputs.without_blocks).factors;
+        for (grown, factor) in self.grown.iter_mut().zip(factors) {
             *grown = grown.saturating_add(len * u64::from(factor));
         }
         Ok(())
