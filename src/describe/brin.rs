@@ -1,12 +1,9 @@
 //! BRIN index records.
 
 use super::sink::Sink;
-use crate::error::Result;
-use crate::format::record::Record;
 use crate::rmgr::brin::{Brin, Insert, Update};
 
-pub(super) fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
-    let Some(view) = Brin::parse(record)? else { return Ok(()) };
+pub(super) fn describe(view: Brin, out: &mut impl Sink) {
     match view {
         Brin::CreateIndex(view) => {
             out.put("v", "version", view.version);
@@ -29,7 +26,6 @@ pub(super) fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
             out.put(", page offset ", "offset", view.offset);
         }
     }
-    Ok(())
 }
 
 fn range(insert: &Insert, out: &mut impl Sink) {

@@ -1,12 +1,9 @@
 //! B-tree index records.
 
 use super::sink::{Sink, Value};
-use crate::error::Result;
-use crate::format::record::Record;
 use crate::rmgr::btree::{Btree, Cleanup, Removal};
 
-pub(super) fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
-    let Some(view) = Btree::parse(record)? else { return Ok(()) };
+pub(super) fn describe(view: Btree<'_>, out: &mut impl Sink) {
     match view {
         Btree::Insert { offset } => out.put("off: ", "offset", offset),
         Btree::Split(view) => {
@@ -57,7 +54,6 @@ pub(super) fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
             out.put("oldest_btpo_xact: ", "oldest_xid", xid)
         }
     }
-    Ok(())
 }
 
 fn removal(words: &str, view: &Removal<'_>, is_catalog: Option<bool>, out: &mut impl Sink) {

@@ -1,12 +1,9 @@
 //! GIN index records.
 
 use super::sink::{Sink, Value};
-use crate::error::Result;
-use crate::format::record::Record;
 use crate::rmgr::gin::{Change, Gin, MetaPage, PageFlags, SegmentAction, SegmentChange};
 
-pub(super) fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
-    let Some(view) = Gin::parse(record)? else { return Ok(()) };
+pub(super) fn describe(view: Gin, out: &mut impl Sink) {
     match view {
         Gin::CreatePostingTree { list_bytes } => out.field("list_bytes", list_bytes),
         Gin::Insert { flags, children, change: what } => {
@@ -45,7 +42,6 @@ pub(super) fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
             pending_list(&view.meta, out);
         }
     }
-    Ok(())
 }
 
 fn page_flags(words: &str, flags: PageFlags, out: &mut impl Sink) {

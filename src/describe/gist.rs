@@ -1,12 +1,9 @@
 //! GiST index records.
 
 use super::sink::{Sink, Value};
-use crate::error::Result;
-use crate::format::record::Record;
 use crate::rmgr::gist::Gist;
 
-pub(super) fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
-    let Some(view) = Gist::parse(record)? else { return Ok(()) };
+pub(super) fn describe(view: Gist, out: &mut impl Sink) {
     match view {
         Gist::PageUpdate(view) => {
             out.field("deleted_count", view.deleted_count);
@@ -37,5 +34,4 @@ pub(super) fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
             out.put("; downlink ", "downlink_offset", view.downlink_offset);
         }
     }
-    Ok(())
 }

@@ -1,12 +1,9 @@
 //! Hash index records.
 
 use super::sink::Sink;
-use crate::error::Result;
-use crate::format::record::Record;
 use crate::rmgr::hash::Hash;
 
-pub(super) fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
-    let Some(view) = Hash::parse(record)? else { return Ok(()) };
+pub(super) fn describe(view: Hash, out: &mut impl Sink) {
     match view {
         Hash::InitMetaPage(view) => {
             out.put("num_tuples ", "entries", view.entries);
@@ -52,5 +49,4 @@ pub(super) fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
             out.is_catalog(", isCatalogRel ", view.is_catalog);
         }
     }
-    Ok(())
 }

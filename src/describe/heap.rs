@@ -5,6 +5,7 @@ use super::{heap2, xact};
 use crate::error::Result;
 use crate::format::record::Record;
 use crate::rmgr::heap::{Confirm, Heap, Inplace, Lock, LockBits, Truncate, XmaxChange};
+use crate::rmgr::heap2::Heap2;
 
 #[inline]
 pub(super) fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
@@ -27,8 +28,8 @@ pub(super) fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
         );
         out.put(", nrelids: ", "table_count", truncate.table_oids.len());
         out.numbers(", relids: ", "table_oids", truncate.table_oids());
-    } else {
-        heap2::describe(record, out)?;
+    } else if let Some(view) = Heap2::parse(record)? {
+        heap2::describe(view, out);
     }
     Ok(())
 }

@@ -2,14 +2,11 @@
 //! freezing.
 
 use super::sink::{Sink, Value};
-use crate::error::Result;
-use crate::format::record::Record;
 use crate::rmgr::heap2::{Heap2, PageChanges};
 
 const HORIZON: &str = "snapshotConflictHorizon: ";
 
-pub(super) fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
-    let Some(view) = Heap2::parse(record)? else { return Ok(()) };
+pub(super) fn describe(view: Heap2<'_>, out: &mut impl Sink) {
     match view {
         Heap2::Prune(view) => {
             if let Some(xid) = view.conflict_horizon {
@@ -48,7 +45,6 @@ pub(super) fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
             out.field("start_lsn", view.start_lsn);
         }
     }
-    Ok(())
 }
 
 /// Writes the visibility map bits that a record sets, if any. Pruning and multi-insert records set

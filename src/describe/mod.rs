@@ -25,35 +25,62 @@ use sink::Sink;
 
 use crate::error::Result;
 use crate::format::record::Record;
+use crate::rmgr::brin::Brin;
+use crate::rmgr::btree::Btree;
+use crate::rmgr::clog::Clog;
+use crate::rmgr::commit_ts::CommitTs;
+use crate::rmgr::database::Database;
+use crate::rmgr::generic;
+use crate::rmgr::gin::Gin;
+use crate::rmgr::gist::Gist;
+use crate::rmgr::hash::Hash;
+use crate::rmgr::message::Message;
+use crate::rmgr::multixact::MultiXact;
+use crate::rmgr::origin::Origin;
+use crate::rmgr::relmap::RelMap;
+use crate::rmgr::sequence::Sequence;
+use crate::rmgr::spgist::SpGist;
+use crate::rmgr::standby::Standby;
+use crate::rmgr::storage::Storage;
+use crate::rmgr::tablespace::Tablespace;
+use crate::rmgr::xlog::Xlog;
 use crate::types::Rmgr;
 
 #[inline]
 fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
     match record.rmgr() {
-        Rmgr::XLOG => xlog::describe(record, out),
-        Rmgr::TRANSACTION => xact::describe(record, out),
-        Rmgr::STORAGE => objects::describe_storage(record, out),
-        Rmgr::CLOG => slru::describe_clog(record, out),
-        Rmgr::DATABASE => objects::describe_database(record, out),
-        Rmgr::TABLESPACE => objects::describe_tablespace(record, out),
-        Rmgr::MULTIXACT => slru::describe_multixact(record, out),
-        Rmgr::RELMAP => objects::describe_relmap(record, out),
-        Rmgr::STANDBY => replication::describe_standby(record, out),
-        Rmgr::HEAP2 | Rmgr::HEAP => heap::describe(record, out),
-        Rmgr::BTREE => btree::describe(record, out),
-        Rmgr::HASH => hash::describe(record, out),
-        Rmgr::GIN => gin::describe(record, out),
-        Rmgr::GIST => gist::describe(record, out),
-        Rmgr::SEQUENCE => objects::describe_sequence(record, out),
-        Rmgr::SPGIST => spgist::describe(record, out),
-        Rmgr::BRIN => brin::describe(record, out),
-        Rmgr::COMMIT_TS => slru::describe_commit_ts(record, out),
-        Rmgr::REPLICATION_ORIGIN => replication::describe_origin(record, out),
-        Rmgr::GENERIC => objects::describe_generic(record, out),
-        Rmgr::LOGICAL_MESSAGE => replication::describe_message(record, out),
-        custom => {
-            out.put("rmid: ", "rmgr_id", custom.0);
-            Ok(())
-        }
+        Rmgr::XLOG => show(Xlog::parse(record)?, out, xlog::describe),
+        Rmgr::TRANSACTION => xact::describe(record, out)?,
+        Rmgr::STORAGE => show(Storage::parse(record)?, out, |view, out| {
+            objects::describe_storage(view, record.dialect(), out)
+        }),
+        Rmgr::CLOG => show(Clog::parse(record)?, out, slru::describe_clog),
+        Rmgr::DATABASE => show(Database::parse(record)?, out, objects::describe_database),
+        Rmgr::TABLESPACE => show(Tablespace::parse(record)?, out, objects::describe_tablespace),
+        Rmgr::MULTIXACT => show(MultiXact::parse(record)?, out, slru::describe_multixact),
+        Rmgr::RELMAP => show(RelMap::parse(record)?, out, objects::describe_relmap),
+        Rmgr::STANDBY => show(Standby::parse(record)?, out, replication::describe_standby),
+        Rmgr::HEAP2 | Rmgr::HEAP => heap::describe(record, out)?,
+        Rmgr::BTREE => show(Btree::parse(record)?, out, btree::describe),
+        Rmgr::HASH => show(Hash::parse(record)?, out, hash::describe),
+        Rmgr::GIN => show(Gin::parse(record)?, out, gin::describe),
+        Rmgr::GIST => show(Gist::parse(record)?, out, gist::describe),
+        Rmgr::SEQUENCE => show(Sequence::parse(record)?, out, objects::describe_sequence),
+        Rmgr::SPGIST => show(SpGist::parse(record)?, out, spgist::describe),
+        Rmgr::BRIN => show(Brin::parse(record)?, out, brin::describe),
+        Rmgr::COMMIT_TS => show(CommitTs::parse(record)?, out, slru::describe_commit_ts),
+        Rmgr::REPLICATION_ORIGIN => show(Origin::parse(record)?, out, replication::describe_origin),
+        Rmgr::GENERIC => objects::describe_generic(generic::fragments(record)?, out),
+        Rmgr::LOGICAL_MESSAGE => show(Message::parse(record)?, out, replication::describe_message),
+        custom => out.put("rmid: ", "rmgr_id", custom.0),
+    }
+    Ok(())
+}
+
+/// Describes a record's view. A type of record that has no view has no description either.
+#[inline(always)]
+fn show<V, S: Sink>(view: Option<V>, out: &mut S, describe: impl FnOnce(V, &mut S)) {
+    if let Some(view) = view {
+        describe(view, out);
     }
 }

@@ -2,21 +2,19 @@
 
 use super::sink::{Sink, Value};
 use super::xact::standalone_invalidations;
-use crate::error::Result;
-use crate::format::record::Record;
 use crate::rmgr::message::Message;
 use crate::rmgr::origin::Origin;
 use crate::rmgr::standby::Standby;
 
-pub(super) fn describe_standby(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
-    match Standby::parse(record)? {
-        Some(Standby::Locks(locks)) => out.objects("locks", "", locks.iter(), |out, lock| {
+pub(super) fn describe_standby(view: Standby<'_>, out: &mut impl Sink) {
+    match view {
+        Standby::Locks(locks) => out.objects("locks", "", locks.iter(), |out, lock| {
             out.put("xid ", "xid", lock.xid);
             out.put(" db ", "database", lock.database);
             out.put(" rel ", "table_oid", lock.table_oid);
             out.say(" ");
         }),
-        Some(Standby::RunningXacts(view)) => {
+        Standby::RunningXacts(view) => {
             out.put("nextXid ", "next_xid", view.next_xid());
             out.put(" latestCompletedXid ", "latest_completed_xid", view.latest_completed_xid());
             out.put(" oldestRunningXid ", "oldest_running_xid", view.oldest_running_xid());
@@ -28,27 +26,22 @@ pub(super) fn describe_standby(record: &Record<'_>, out: &mut impl Sink) -> Resu
                 view.subxids(),
             );
         }
-        Some(Standby::Invalidations(view)) => standalone_invalidations(&view, out),
-        None => {}
+        Standby::Invalidations(view) => standalone_invalidations(&view, out),
     }
-    Ok(())
 }
 
-pub(super) fn describe_origin(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
-    match Origin::parse(record)? {
-        Some(Origin::Set(view)) => {
+pub(super) fn describe_origin(view: Origin, out: &mut impl Sink) {
+    match view {
+        Origin::Set(view) => {
             out.put("set ", "origin", view.origin);
             out.put("; lsn ", "origin_lsn", view.remote_lsn);
             out.put("; force: ", "force", Value::Bool(view.force, ["0", "1"]));
         }
-        Some(Origin::Drop(origin)) => out.put("drop ", "origin", origin),
-        None => {}
+        Origin::Drop(origin) => out.put("drop ", "origin", origin),
     }
-    Ok(())
 }
 
-pub(super) fn describe_message(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
-    let Some(message) = Message::parse(record)? else { return Ok(()) };
+pub(super) fn describe_message(message: Message<'_>, out: &mut impl Sink) {
     out.put(
         "",
         "transactional",
@@ -57,5 +50,4 @@ pub(super) fn describe_message(record: &Record<'_>, out: &mut impl Sink) -> Resu
     out.put(", prefix \"", "prefix", Value::Text(message.prefix()));
     out.put("\"; payload (", "payload_bytes", message.payload().len());
     out.put(" bytes): ", "payload_hex", Value::Bytes(message.payload()));
-    Ok(())
 }

@@ -1,8 +1,6 @@
 //! Records of the SLRU logs: commit status (CLOG), commit timestamps and multixacts.
 
 use super::sink::{Sink, Value};
-use crate::error::Result;
-use crate::format::record::Record;
 use crate::rmgr::clog::Clog;
 use crate::rmgr::commit_ts::CommitTs;
 use crate::rmgr::multixact::{MultiXact, Truncate};
@@ -10,41 +8,37 @@ use crate::rmgr::multixact::{MultiXact, Truncate};
 /// `pg_waldump`'s name for each `MultiXactStatus`.
 const MEMBER_STATUSES: [&str; 6] = ["keysh", "sh", "fornokeyupd", "forupd", "nokeyupd", "upd"];
 
-pub(super) fn describe_clog(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
-    match Clog::parse(record)? {
-        Some(Clog::ZeroPage { page }) => out.put("page ", "page", page),
-        Some(Clog::Truncate { page, oldest_xid, oldest_xid_database }) => {
+pub(super) fn describe_clog(view: Clog, out: &mut impl Sink) {
+    match view {
+        Clog::ZeroPage { page } => out.put("page ", "page", page),
+        Clog::Truncate { page, oldest_xid, oldest_xid_database } => {
             out.put("page ", "page", page);
             out.put("; oldestXact ", "oldest_xid", oldest_xid);
             out.field("oldest_xid_database", oldest_xid_database);
         }
-        None => {}
     }
-    Ok(())
 }
 
-pub(super) fn describe_commit_ts(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
-    match CommitTs::parse(record)? {
-        Some(CommitTs::ZeroPage { page }) => out.put("", "page", page),
-        Some(CommitTs::Truncate { page, oldest_xid }) => {
+pub(super) fn describe_commit_ts(view: CommitTs<'_>, out: &mut impl Sink) {
+    match view {
+        CommitTs::ZeroPage { page } => out.put("", "page", page),
+        CommitTs::Truncate { page, oldest_xid } => {
             out.put("pageno ", "page", page);
             out.put(", oldestXid ", "oldest_xid", oldest_xid);
         }
-        Some(CommitTs::Set { time, origin, xid, subxids }) => {
+        CommitTs::Set { time, origin, xid, subxids } => {
             out.put("set ", "time", time);
             out.put("/", "origin", origin);
             out.put(" for: ", "xid", xid);
             out.list("subxids", "", subxids.iter(), |out, subxid| out.put(", ", "", subxid));
         }
-        None => {}
     }
-    Ok(())
 }
 
-pub(super) fn describe_multixact(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
-    match MultiXact::parse(record)? {
-        Some(MultiXact::ZeroPage { page }) => out.put("", "page", page),
-        Some(MultiXact::Create { multixact, offset, members }) => {
+pub(super) fn describe_multixact(view: MultiXact<'_>, out: &mut impl Sink) {
+    match view {
+        MultiXact::ZeroPage { page } => out.put("", "page", page),
+        MultiXact::Create { multixact, offset, members } => {
             out.put("", "multixact", multixact);
             out.put(" offset ", "offset", offset);
             out.put(" nmembers ", "member_count", members.len());
@@ -59,10 +53,8 @@ pub(super) fn describe_multixact(record: &Record<'_>, out: &mut impl Sink) -> Re
                 out.say(") ");
             });
         }
-        Some(MultiXact::Truncate(view)) => truncate(&view, out),
-        None => {}
+        MultiXact::Truncate(view) => truncate(&view, out),
     }
-    Ok(())
 }
 
 fn truncate(view: &Truncate, out: &mut impl Sink) {

@@ -1,12 +1,9 @@
 //! SP-GiST index records.
 
 use super::sink::Sink;
-use crate::error::Result;
-use crate::format::record::Record;
 use crate::rmgr::spgist::{Parent, SpGist};
 
-pub(super) fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
-    let Some(view) = SpGist::parse(record)? else { return Ok(()) };
+pub(super) fn describe(view: SpGist, out: &mut impl Sink) {
     match view {
         SpGist::AddLeaf(view) => {
             out.put("off: ", "offset", view.offset);
@@ -60,7 +57,6 @@ pub(super) fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
             out.is_catalog(", isCatalogRel: ", view.is_catalog);
         }
     }
-    Ok(())
 }
 
 fn parent(parent: Parent, out: &mut impl Sink) {

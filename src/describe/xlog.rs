@@ -1,14 +1,11 @@
 //! XLOG records.
 
 use super::sink::{Sink, TRUE_OR_FALSE, Value};
-use crate::error::Result;
-use crate::format::record::Record;
 use crate::rmgr::xlog::{Checkpoint, WalLevel, Xlog};
 
 const ON_OR_OFF: [&str; 2] = ["off", "on"];
 
-pub(super) fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
-    let Some(view) = Xlog::parse(record)? else { return Ok(()) };
+pub(super) fn describe(view: Xlog<'_>, out: &mut impl Sink) {
     match view {
         Xlog::Checkpoint(view) => checkpoint(&view, out),
         Xlog::CheckpointRedo(view) => wal_level("wal_level ", Some(view.wal_level), out),
@@ -57,7 +54,6 @@ pub(super) fn describe(record: &Record<'_>, out: &mut impl Sink) -> Result<()> {
             out.put("; time ", "time", view.time);
         }
     }
-    Ok(())
 }
 
 fn wal_level(words: &str, level: Option<WalLevel>, out: &mut impl Sink) {
