@@ -11,7 +11,7 @@ pub(super) fn describe(view: Gist, out: &mut impl Sink) {
         }
         Gist::Delete(view) => {
             out.put("delete: snapshotConflictHorizon ", "conflict_horizon", view.conflict_horizon);
-            out.put(", nitems: ", "deleted_count", view.deleted_count);
+            out.put(", nitems: ", "deleted_count", view.entries);
             out.is_catalog(", isCatalogRel ", view.is_catalog);
         }
         Gist::PageReuse(view) => {

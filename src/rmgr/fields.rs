@@ -114,6 +114,7 @@ pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
 }
 
 /// An array in a payload, whose items are decoded on access.
+#[derive(Clone, Copy)]
 pub(crate) struct Array<'r, T>(&'r [u8], PhantomData<fn() -> T>);
 
 impl<'r, T: Field> Array<'r, T> {
@@ -150,14 +151,6 @@ impl<T> Default for Array<'_, T> {
         Self(&[], PhantomData)
     }
 }
-
-impl<T> Clone for Array<'_, T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Copy for Array<'_, T> {}
 
 impl<T: Field + fmt::Debug> fmt::Debug for Array<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -209,18 +209,15 @@ fn segment_changes(data: &[u8]) -> Option<Change> {
                 fields.array::<ItemPointer>(count)?;
                 SegmentAction::AddItems(count)
             }
-            GIN_SEGMENT_INSERT | GIN_SEGMENT_REPLACE => {
-                // `GinPostingList`
-                let (_first, len): (ItemPointer, u16) = (fields.next()?, fields.next()?);
-                fields.bytes(usize::from(len).next_multiple_of(2))?;
-                if code == GIN_SEGMENT_INSERT {
-                    SegmentAction::Insert
-                } else {
-                    SegmentAction::Replace
-                }
-            }
+            GIN_SEGMENT_INSERT => SegmentAction::Insert,
+            GIN_SEGMENT_REPLACE => SegmentAction::Replace,
             _ => return None,
         };
+        if matches!(action, SegmentAction::Insert | SegmentAction::Replace) {
+            // `GinPostingList`
+            let (_first, len): (ItemPointer, u16) = (fields.next()?, fields.next()?);
+            fields.bytes(usize::from(len).next_multiple_of(2))?;
+        }
         changes.push(SegmentChange { segment, action });
     }
     Some(Change::Segments(changes))

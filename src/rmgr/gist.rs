@@ -1,16 +1,18 @@
 //! Views of GiST index records (`gistxlog.h`).
 
 use super::btree::ReusePage;
-use super::fields::{Fields, c_struct, read};
+use super::fields::{c_struct, read};
+use super::hash::VacuumOnePage;
 use crate::error::Result;
 use crate::format::kind::Kind;
 use crate::format::record::Record;
-use crate::types::{Lsn, Xid};
+use crate::types::Lsn;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Gist {
     PageUpdate(PageUpdate),
-    Delete(Delete),
+    /// `gistxlogDelete`, which has the same layout as `xl_hash_vacuum_one_page`.
+    Delete(VacuumOnePage),
     /// `gistxlogPageReuse`, which has the same layout as `xl_btree_reuse_page`.
     PageReuse(ReusePage),
     PageSplit(PageSplit),
@@ -40,31 +42,12 @@ c_struct! {
     }
 }
 
-/// `gistxlogDelete`
-#[derive(Debug, PartialEq)]
-pub(crate) struct Delete {
-    pub(crate) conflict_horizon: Xid,
-    pub(crate) deleted_count: u16,
-    pub(crate) is_catalog: Option<bool>,
-}
-
-impl Delete {
-    fn parse(record: &Record<'_>) -> Option<Self> {
-        let mut fields = Fields::new(record.main_data());
-        Some(Self {
-            conflict_horizon: fields.next()?,
-            deleted_count: fields.next()?,
-            is_catalog: fields.next_if(record.dialect().conflicts_name_catalogs)?,
-        })
-    }
-}
-
 impl Gist {
     pub(crate) fn parse(record: &Record<'_>) -> Result<Option<Self>> {
         let main = record.main_data();
         let view = match record.kind() {
             Kind::GistPageUpdate => read(main).map(Self::PageUpdate),
-            Kind::GistDelete => Delete::parse(record).map(Self::Delete),
+            Kind::GistDelete => VacuumOnePage::parse(record).map(Self::Delete),
             Kind::GistPageReuse => ReusePage::parse(record, true).map(Self::PageReuse),
             Kind::GistPageSplit => read(main).map(Self::PageSplit),
             Kind::GistPageDelete => read(main).map(Self::PageDelete),

@@ -104,7 +104,7 @@ pub(crate) struct VacuumOnePage {
 }
 
 impl VacuumOnePage {
-    fn parse(record: &Record<'_>) -> Option<Self> {
+    pub(super) fn parse(record: &Record<'_>) -> Option<Self> {
         let mut fields = Fields::new(record.main_data());
         Some(Self {
             conflict_horizon: fields.next()?,

@@ -38,7 +38,7 @@ pub(crate) enum Heap2<'r> {
 }
 
 /// `xl_heap_prune`, or `xl_heap_clean` or `xl_heap_freeze_page`.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Prune<'r> {
     pub(crate) conflict_horizon: Option<Xid>,
     pub(crate) is_catalog: Option<bool>,
@@ -115,39 +115,34 @@ c_struct! {
 
 impl<'r> Heap2<'r> {
     pub(crate) fn parse(record: &Record<'r>) -> Result<Option<Self>> {
-        let (main, dialect) = (Fields::new(record.main_data()), record.dialect());
-        let data = record.block(0).map(|block| block.data()).filter(|data| !data.is_empty());
-        let names_catalogs = dialect.conflicts_name_catalogs;
-        let view = match (record.kind(), dialect.prune_format) {
-            (Kind::HeapPrune, PruneFormat::Separate) => {
-                Prune::of_pruning(main, data, names_catalogs).map(Self::Prune)
+        let main = record.main_data();
+        let view = match (record.kind(), record.dialect().prune_format) {
+            (Kind::HeapPrune, PruneFormat::Separate) => Prune::of_pruning(record).map(Self::Prune),
+            (Kind::HeapVacuum, PruneFormat::Separate) => {
+                let unused = block_data(record).map(Array::new);
+                read(main).map(|unused_count| Self::Vacuum { unused_count, unused })
             }
-            (Kind::HeapVacuum, PruneFormat::Separate) => read(main.rest())
-                .map(|unused_count| Self::Vacuum { unused_count, unused: data.map(Array::new) }),
-            (Kind::HeapPrune | Kind::HeapVacuum, format) => {
-                Prune::of_combined(main, data, format).map(Self::Prune)
-            }
-            (Kind::HeapFreeze, _) => {
-                Prune::of_freezing(main, data, names_catalogs, dialect.shares_freeze_plans)
-                    .map(Self::Prune)
-            }
-            (Kind::HeapCleanupInfo, _) => read(main.rest()).map(Self::CleanupInfo),
-            (Kind::HeapVisible, _) => read(main.rest()).map(Self::Visible),
-            (Kind::HeapNewCid, _) => read(main.rest()).map(Self::NewCid),
-            (Kind::HeapRewrite, _) => read(main.rest()).map(Self::Rewrite),
+            (Kind::HeapPrune | Kind::HeapVacuum, _) => Prune::of_combined(record).map(Self::Prune),
+            (Kind::HeapFreeze, _) => Prune::of_freezing(record).map(Self::Prune),
+            (Kind::HeapCleanupInfo, _) => read(main).map(Self::CleanupInfo),
+            (Kind::HeapVisible, _) => read(main).map(Self::Visible),
+            (Kind::HeapNewCid, _) => read(main).map(Self::NewCid),
+            (Kind::HeapRewrite, _) => read(main).map(Self::Rewrite),
             _ => return Ok(None),
         };
         record.view(view)
     }
 }
 
+/// The heap page's data, or `None` if a full-page image replaces it.
+fn block_data<'r>(record: &Record<'r>) -> Option<&'r [u8]> {
+    record.block(0).map(|block| block.data()).filter(|data| !data.is_empty())
+}
+
 impl<'r> Prune<'r> {
-    fn of_combined(
-        mut main: Fields<'_>,
-        data: Option<&'r [u8]>,
-        format: PruneFormat,
-    ) -> Option<Self> {
-        let flags: u16 = match format {
+    fn of_combined(record: &Record<'r>) -> Option<Self> {
+        let mut main = Fields::new(record.main_data());
+        let flags: u16 = match record.dialect().prune_format {
             PruneFormat::CombinedWithVisibility => main.next()?,
             _ => {
                 let _reason: u8 = main.next()?;
@@ -157,17 +152,14 @@ impl<'r> Prune<'r> {
         let has = |flag| flags & flag != 0;
         let visible = if has(XLHP_VM_ALL_VISIBLE) { VISIBILITYMAP_ALL_VISIBLE } else { 0 };
         let frozen = if has(XLHP_VM_ALL_FROZEN) { VISIBILITYMAP_ALL_FROZEN } else { 0 };
+        let has_horizon = has(XLHP_HAS_CONFLICT_HORIZON);
         let mut view = Self {
-            conflict_horizon: if has(XLHP_HAS_CONFLICT_HORIZON) {
-                Some(main.unaligned()?)
-            } else {
-                None
-            },
+            conflict_horizon: if has_horizon { Some(main.unaligned()?) } else { None },
             is_catalog: Some(has(XLHP_IS_CATALOG_REL)),
             visibility_flags: visible | frozen,
             changes: None,
         };
-        let Some(mut data) = data.map(Fields::new) else { return Some(view) };
+        let Some(mut data) = block_data(record).map(Fields::new) else { return Some(view) };
         let plans = part(&mut data, has(XLHP_HAS_FREEZE_PLANS))?;
         view.changes = Some(PageChanges {
             redirected: part(&mut data, has(XLHP_HAS_REDIRECTIONS))?,
@@ -178,20 +170,13 @@ impl<'r> Prune<'r> {
         Some(view)
     }
 
-    fn of_pruning(
-        mut main: Fields<'_>,
-        data: Option<&'r [u8]>,
-        names_catalogs: bool,
-    ) -> Option<Self> {
+    fn of_pruning(record: &Record<'r>) -> Option<Self> {
+        let mut main = Fields::new(record.main_data());
         let conflict_horizon = Some(main.next()?);
         let (redirected_count, dead_count): (u16, u16) = (main.next()?, main.next()?);
-        let mut view = Self {
-            conflict_horizon,
-            is_catalog: main.next_if(names_catalogs)?,
-            visibility_flags: 0,
-            changes: None,
-        };
-        let Some(mut data) = data.map(Fields::new) else { return Some(view) };
+        let is_catalog = main.next_if(record.dialect().conflicts_name_catalogs)?;
+        let mut view = Self { conflict_horizon, is_catalog, ..Self::default() };
+        let Some(mut data) = block_data(record).map(Fields::new) else { return Some(view) };
         view.changes = Some(PageChanges {
             freezes: Vec::new(),
             redirected: data.array(redirected_count)?,
@@ -201,21 +186,13 @@ impl<'r> Prune<'r> {
         Some(view)
     }
 
-    fn of_freezing(
-        mut main: Fields<'_>,
-        data: Option<&'r [u8]>,
-        names_catalogs: bool,
-        shares_plans: bool,
-    ) -> Option<Self> {
+    fn of_freezing(record: &Record<'r>) -> Option<Self> {
+        let mut main = Fields::new(record.main_data());
         let (conflict_horizon, count): (_, u16) = (Some(main.next()?), main.next()?);
-        let mut view = Self {
-            conflict_horizon,
-            is_catalog: main.next_if(names_catalogs)?,
-            visibility_flags: 0,
-            changes: None,
-        };
-        let Some(mut data) = data.map(Fields::new) else { return Some(view) };
-        let freezes = if shares_plans {
+        let is_catalog = main.next_if(record.dialect().conflicts_name_catalogs)?;
+        let mut view = Self { conflict_horizon, is_catalog, ..Self::default() };
+        let Some(mut data) = block_data(record).map(Fields::new) else { return Some(view) };
+        let freezes = if record.dialect().shares_freeze_plans {
             freezes(data.array(count)?, data)?
         } else {
             (0..count).map(|_| freeze_of_one_row(&mut data)).collect::<Option<_>>()?

@@ -96,7 +96,9 @@ pub struct Checkpoint {
     /// than an online checkpoint.
     #[getset(get_copy = "pub")]
     is_shutdown: bool,
-    redo: Lsn,
+    /// The checkpoint's redo point: the LSN at which recovery from this checkpoint starts.
+    #[getset(get_copy = "pub")]
+    redo_lsn: Lsn,
     /// The timeline.
     #[getset(get_copy = "pub")]
     timeline: Timeline,
@@ -130,7 +132,7 @@ impl Checkpoint {
         let mut fields = Fields::new(main);
         Some(Self {
             is_shutdown,
-            redo: fields.next()?,
+            redo_lsn: fields.next()?,
             timeline: fields.next()?,
             previous_timeline: fields.next()?,
             full_page_writes: fields.next()?,
@@ -149,11 +151,6 @@ impl Checkpoint {
             newest_commit_time_xid: fields.next()?,
             oldest_running_xid: fields.next()?,
         })
-    }
-
-    /// The checkpoint's redo point: the LSN at which recovery from this checkpoint starts.
-    pub fn redo_lsn(&self) -> Lsn {
-        self.redo
     }
 
     /// When the checkpoint started, to the second.
