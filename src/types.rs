@@ -10,9 +10,9 @@ pub struct ParseError {
     pub(crate) expected: &'static str,
 }
 
-macro_rules! number {
-    ($(#[$doc:meta])* $name:ident($int:ty)) => {
-        $(#[$doc])*
+macro_rules! numbers {
+    ($($(#[$attribute:meta])* $name:ident($int:ty);)*) => {$(
+        $(#[$attribute])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(pub(crate) $int);
 
@@ -27,19 +27,10 @@ macro_rules! number {
                 self.0
             }
         }
-    };
-    ($(#[$doc:meta])* $name:ident($int:ty), decimal) => {
-        number!($(#[$doc])* $name($int));
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
-            }
-        }
-    };
+    )*};
 }
 
-number! {
+numbers! {
     /// A log sequence number: a byte position in the WAL, counting page headers.
     ///
     /// ```
@@ -47,41 +38,42 @@ number! {
     /// assert_eq!(lsn.to_string(), "0/16B3748");
     /// # Ok::<(), walstat::ParseError>(())
     /// ```
-    Lsn(u64)
-}
-number! {
+    Lsn(u64);
+
     /// A 32-bit transaction id. Ids wrap around, so their numeric order is not their age.
-    Xid(u32), decimal
-}
-number! {
+    #[derive(derive_more::Display)]
+    #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(transparent))]
+    Xid(u32);
+
     /// The id of a database, tablespace or catalog entry.
-    Oid(u32), decimal
-}
-number! {
+    #[derive(derive_more::Display)]
+    #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(transparent))]
+    Oid(u32);
+
     /// The id of a timeline. Each promotion starts a new one.
-    Timeline(u32), decimal
-}
-number! {
+    #[derive(derive_more::Display)]
+    #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(transparent))]
+    Timeline(u32);
+
     /// The id of a replication origin, as in `pg_replication_origin.roident`.
-    OriginId(u16), decimal
-}
-number! {
+    #[derive(derive_more::Display)]
+    #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(transparent))]
+    OriginId(u16);
+
     /// A PostgreSQL major version, such as 18.
-    PgVersion(u8), decimal
-}
-number! {
+    #[derive(derive_more::Display)]
+    PgVersion(u8);
+
     /// Microseconds since 2000-01-01 00:00 UTC.
-    Timestamp(i64)
-}
-number! {
+    Timestamp(i64);
+
     /// The id of a resource manager: the part of the server that wrote a record.
     ///
     /// It prints and parses as `pg_waldump` names it.
-    Rmgr(u8)
-}
-number! {
+    Rmgr(u8);
+
     /// One of a relation's files: `main`, `fsm`, `vm` or `init`.
-    Fork(u8)
+    Fork(u8);
 }
 
 impl fmt::Display for Lsn {
@@ -323,26 +315,20 @@ impl FromStr for Relation {
     }
 }
 
-/// Ids are numbers in JSON, and LSNs and relations are strings.
+/// An LSN is a string in JSON.
 #[cfg(feature = "serde")]
-mod serialize {
-    use serde::{Serialize, Serializer};
-
-    use super::{Lsn, Oid, OriginId, Relation, Timeline, Xid};
-
-    macro_rules! serialize {
-        ($($name:ty),* => |$value:ident, $serializer:ident| $how:expr) => {$(
-            impl Serialize for $name {
-                fn serialize<S: Serializer>(&self, $serializer: S) -> Result<S::Ok, S::Error> {
-                    let $value = self;
-                    $how
-                }
-            }
-        )*};
+impl serde::Serialize for Lsn {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
+}
 
-    serialize!(Oid, OriginId, Timeline, Xid => |id, serializer| id.0.serialize(serializer));
-    serialize!(Lsn, Relation => |value, serializer| serializer.collect_str(value));
+/// A relation is a string in JSON.
+#[cfg(feature = "serde")]
+impl serde::Serialize for Relation {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 #[cfg(test)]

@@ -1,7 +1,5 @@
 //! A record's block references and their full-page images.
 
-use std::fmt;
-
 use super::layout::{BlockEntry, FORK_MASK, HAS_IMAGE, ImageEntry, Layout, WILL_INIT};
 use super::page::PAGE;
 use super::pglz;
@@ -90,25 +88,18 @@ impl<'r> Block<'r> {
 }
 
 /// How a page image is compressed: the value of `wal_compression`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 #[non_exhaustive]
 pub enum ImageCompression {
     /// PostgreSQL's own method.
+    #[display("pglz")]
     Pglz,
     /// LZ4, from version 15.
+    #[display("lz4")]
     Lz4,
     /// Zstandard, from version 15.
+    #[display("zstd")]
     Zstd,
-}
-
-impl fmt::Display for ImageCompression {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Pglz => "pglz",
-            Self::Lz4 => "lz4",
-            Self::Zstd => "zstd",
-        })
-    }
 }
 
 /// A full-page image (FPI): a copy of a data page, perhaps compressed. It usually omits the hole,
