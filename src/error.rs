@@ -201,6 +201,7 @@ impl StoreFailure {
     fn within(error: &io::Error) -> Option<&Self> {
         error.get_ref()?.downcast_ref()
     }
+
     pub(crate) fn is_in(error: &io::Error) -> bool {
         Self::within(error).is_some()
     }

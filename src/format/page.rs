@@ -299,11 +299,16 @@ impl WalFormat {
     }
 }
 
+/// Whether `bytes` could be the start of a segment in any PostgreSQL version or byte order.
+pub(crate) fn starts_a_segment(bytes: &[u8]) -> bool {
+    PageHeader::parse(bytes).is_some_and(|header| header.starts_a_segment())
+}
+
 pub(crate) fn is_addressable(position: u64) -> bool {
     position < ADDRESS_CEILING
 }
 
-fn is_segment_size(size: u32) -> bool {
+pub(crate) fn is_segment_size(size: u32) -> bool {
     size.is_power_of_two() && (MIN_SEGMENT..=limits::SEGMENT_BYTES).contains(&size)
 }
 

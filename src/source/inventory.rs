@@ -242,26 +242,6 @@ pub struct File {
 }
 
 impl File {
-    pub(crate) fn new(
-        stored: StoredFile,
-        segment: Option<SegmentName>,
-        left_out: Option<Reason>,
-        root: usize,
-    ) -> Self {
-        Self {
-            stored,
-            segment,
-            span: None,
-            cluster: None,
-            left_out,
-            cause: None,
-            may_matter: false,
-            root,
-            was_named: false,
-            is_joined: false,
-        }
-    }
-
     /// Marks the file as left out. If it already has a reason, that reason is kept.
     pub(crate) fn leave_out(&mut self, reason: Reason) {
         self.left_out.get_or_insert(reason);

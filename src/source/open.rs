@@ -26,15 +26,16 @@ use crate::types::{Lsn, Timeline};
 
 /// The most times that the input is listed, if it keeps changing during the listing.
 const LISTINGS: usize = 4;
+const DEFAULT_PATIENCE: Duration = Duration::from_millis(100);
 
 /// Settings for opening a [`WalSet`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct OpenOptions {
     timeline: Option<Timeline>,
     pub(crate) cluster: ClusterChoice,
     mode: IoMode,
     live: bool,
-    patience: Duration,
+    patience: Option<Duration>,
     catches_sigbus: bool,
     skipped: Arc<HashSet<PathBuf>>,
     /// The connection to use for a server's URL, in place of a new one.
@@ -42,22 +43,6 @@ pub struct OpenOptions {
     /// The record formats that an earlier opening of the same WAL chose. Reusing them saves
     /// comparing releases again for WAL from a development build of PostgreSQL.
     pub(crate) rules: Option<&'static Dialect>,
-}
-
-impl Default for OpenOptions {
-    fn default() -> Self {
-        Self {
-            timeline: None,
-            cluster: ClusterChoice::default(),
-            mode: IoMode::default(),
-            live: false,
-            patience: Duration::from_millis(100),
-            catches_sigbus: false,
-            skipped: Arc::default(),
-            server: None,
-            rules: None,
-        }
-    }
 }
 
 impl OpenOptions {
@@ -99,7 +84,7 @@ impl OpenOptions {
     /// machine may need seconds.
     #[must_use]
     pub fn patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+        Self { patience: Some(patience), ..self }
     }
 
     /// Sets whether a file that is truncated while it is mapped is reported as damage. Otherwise
@@ -124,10 +109,8 @@ impl OpenOptions {
         let paths: Vec<&Path> = paths.iter().map(AsRef::as_ref).collect();
         if let Some(url) = paths.iter().find_map(|path| url_in(path)) {
             if paths.len() > 1 {
-                return Err(Error::new(
-                    ErrorKind::Unsupported,
-                    "a server's URL must be the only input",
-                ));
+                let message = "a server's URL must be the only input";
+                return Err(Error::new(ErrorKind::Unsupported, message));
             }
             let server = self.server.clone().map_or_else(|| Server::connect(url), Ok)?.look()?;
             if let Some(start) =
@@ -264,10 +247,10 @@ impl OpenOptions {
         if self.catches_sigbus {
             mapping::catch_sigbus();
         }
-        let mode = found.mode;
+        let (mode, patience) = (found.mode, self.patience.unwrap_or(DEFAULT_PATIENCE));
         let clusters = cluster::identify(&mut found)?;
         let (chosen, format) = cluster::choose(&mut found, &clusters, &self.cluster)?;
-        upload::mark(&mut found.files, &format, mode, self.patience);
+        upload::mark(&mut found.files, &format, mode, patience);
         let history = choose::history(&mut found, chosen, self.timeline)?;
         choose::mark_unwritten(&mut found.files, &format, mode);
         let segments = choose::segments(&mut found.files, &format, &history, mode)?;
@@ -281,7 +264,7 @@ impl OpenOptions {
             history,
             asked_timeline: self.timeline,
             is_live: self.live,
-            patience: self.patience,
+            patience,
             flaws: found.flaws,
             warnings: found.warnings,
             data_directory: found.data_directory,

@@ -114,12 +114,8 @@ impl Bucket {
         let is_in_pg_wal = path.parent().is_some_and(|directory| directory.ends_with("pg_wal"));
         let home = if is_in_pg_wal { Home::COPIED_PG_WAL } else { Home::Archive };
         let file = StoredFile::listed(&path, meta.size, Some(meta.last_modified.into()), home);
-        let object = Object::new(
-            Arc::clone(&self.store),
-            Arc::clone(&self.last_piece),
-            Arc::clone(&file.label),
-            meta,
-        );
+        let (store, last_piece) = (Arc::clone(&self.store), Arc::clone(&self.last_piece));
+        let object = Object { store, last_piece, path: Arc::clone(&file.label), meta };
         StoredFile { container: Container::Object(Arc::new(object)), ..file }
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::io::Stream;
 use super::name::{ENCRYPTED_EXTENSIONS, FileName, lower_case_name};
 use crate::error::{Error, ErrorKind, Result, StoreFailure};
-use crate::format::page::{LONG_HEADER, PageHeader};
+use crate::format::page::{LONG_HEADER, starts_a_segment};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Codec {
@@ -64,7 +64,7 @@ impl Codec {
     /// What the first bytes show overrides the name. It fails if the file is encrypted, or is named
     /// as compressed but is neither WAL nor in a supported format.
     pub(crate) fn detect(head: &[u8], path: &Path) -> Result<Option<Self>> {
-        if PageHeader::parse(head).is_some_and(|header| header.starts_a_segment()) {
+        if starts_a_segment(head) {
             return Ok(None);
         }
         if let Some((_, codec)) =
@@ -251,6 +251,5 @@ pub(crate) fn read_head(input: Stream<'_>, path: &Path, len: u64) -> Result<Arc<
 pub(crate) const TAR_HEAD: usize = 512;
 
 pub(crate) fn is_tar(head: &[u8]) -> bool {
-    head.get(257..262) == Some(b"ustar")
-        && !PageHeader::parse(head).is_some_and(|h| h.starts_a_segment())
+    head.get(257..262) == Some(b"ustar") && !starts_a_segment(head)
 }

@@ -91,18 +91,8 @@ impl StoredFile {
     /// A tar archive that was copied from a pipe.
     #[cfg(feature = "compression")]
     pub(crate) fn spooled(label: &Path, spool: super::spool::Spool) -> Self {
-        Self {
-            label: label.into(),
-            name: FileName::of(Path::new("")),
-            home: Home::Archive,
-            offset: None,
-            len: spool.len(),
-            container: Container::Spool(spool),
-            sparse: None,
-            is_packed: false,
-            head: None,
-            modified: None,
-        }
+        let file = Self::listed(label, spool.len(), None, Home::Archive);
+        Self { name: FileName::of(Path::new("")), container: Container::Spool(spool), ..file }
     }
 
     /// The length in bytes, including the holes of a sparse tar member.

@@ -18,9 +18,7 @@ impl SegmentName {
     /// The name of the segment that holds an LSN. `None` if `segment_size` is not a power of two
     /// from 1 MiB to 1 GiB.
     pub fn containing(lsn: Lsn, timeline: Timeline, segment_size: u32) -> Option<Self> {
-        let is_valid =
-            segment_size.is_power_of_two() && (1 << 20..=1 << 30).contains(&segment_size);
-        is_valid.then(|| Self::at(timeline, lsn.0, segment_size))
+        page::is_segment_size(segment_size).then(|| Self::at(timeline, lsn.0, segment_size))
     }
 
     /// The segment that a file holds, going by its name with any backup tool's suffixes.
@@ -38,6 +36,7 @@ impl SegmentName {
     pub fn start_lsn(&self, segment_size: u32) -> Option<Lsn> {
         self.start(segment_size).map(Lsn)
     }
+
     pub(crate) fn at(timeline: Timeline, position: u64, segment_size: u32) -> Self {
         Self { timeline, high: (position >> 32) as u32, low: position as u32 / segment_size }
     }

@@ -62,10 +62,8 @@ fn locate(path: &Path) -> Result<Option<(Bucket, &str)>> {
 /// Tells whether a path is a file, a directory or something else. Fails if it does not exist.
 pub(crate) fn find(path: &Path) -> Result<Found> {
     if let Some((bucket, key)) = locate(path)? {
-        return match bucket.find(key).map_err(|error| error.in_file(path))? {
-            Some(object) => Ok(Found::File(object)),
-            None => Ok(Found::Directory),
-        };
+        let object = bucket.find(key).map_err(|error| error.in_file(path))?;
+        return Ok(object.map_or(Found::Directory, Found::File));
     }
     Ok(match path.metadata().map_err(|error| Error::io(path, error))? {
         metadata if metadata.is_dir() => Found::Directory,
@@ -172,35 +170,26 @@ pub(crate) fn files_below(
             || !entry.file_type().is_dir()
             || enters(&entry.file_name().to_string_lossy())
     };
-    let stored = |entry: Result<walkdir::DirEntry, walkdir::Error>| {
-        let entry = entry?;
+    let stored = |entry: walkdir::DirEntry| {
         let is_wanted = entry.file_type().is_file() && wants(entry.path());
         let metadata = is_wanted.then(|| entry.metadata()).transpose()?;
         Ok(metadata.map(|it| {
             StoredFile::listed(entry.path(), it.len(), it.modified().ok(), Home::Archive)
         }))
     };
-    let walk = walkdir::WalkDir::new(root)
-        .follow_links(true)
-        .max_depth(limits::DIRECTORY_DEPTH)
-        .into_iter();
-    let found = walk.filter_entry(is_searched).map(stored).filter_map(
-        |found: Result<_, walkdir::Error>| {
-            match found {
-                Ok(file) => file.map(Ok),
-                Err(error) => {
-                    let path = error.path()?.to_owned();
-                    // Ignore missing files: a running server removes files, and the symlinks in a
-                    // copied directory may dangle.
-                    let cause = error
-                        .into_io_error()
-                        .filter(|cause| cause.kind() != io::ErrorKind::NotFound)?;
-                    Some(Err(Error::io(&path, cause)))
-                }
-            }
-        },
-    );
-    found.collect()
+    // Ignore missing files: a running server removes files, and the symlinks in a copied directory
+    // may dangle.
+    let failure = |error: walkdir::Error| {
+        let path = error.path()?.to_owned();
+        let cause = error.into_io_error().filter(|it| it.kind() != io::ErrorKind::NotFound)?;
+        Some(Error::io(&path, cause))
+    };
+    let walk = walkdir::WalkDir::new(root).follow_links(true).max_depth(limits::DIRECTORY_DEPTH);
+    let found = |entry: Result<_, walkdir::Error>| match entry.and_then(stored) {
+        Ok(file) => file.map(Ok),
+        Err(error) => failure(error).map(Err),
+    };
+    walk.into_iter().filter_entry(is_searched).filter_map(found).collect()
 }
 
 /// The absolute path without links, or the path as it is if it is a URL or does not exist.

@@ -13,10 +13,10 @@ use tar::{EntryType, GnuExtSparseHeader, GnuSparseHeader, Header, PaxExtensions}
 use super::codec::{self, Codec};
 use super::file::{Home, StoredFile};
 use super::io::{IoMode, Stream};
-use super::name::{FileName, Role, is_in_non_wal_directory, lower_case_name};
+use super::name::{Role, is_in_non_wal_directory, lower_case_name};
 use super::sparse::SparseMap;
 use crate::error::{Error, ErrorKind, Result, StoreFailure};
-use crate::format::page::PageHeader;
+use crate::format::page::starts_a_segment;
 use crate::limits;
 
 const BLOCK: u64 = 512;
@@ -24,20 +24,15 @@ const BLOCK: u64 = 512;
 /// first block.
 const COMPRESSED_HEAD: u64 = 9 << 20;
 
-pub(crate) struct Listing {
-    /// The members that look like WAL or belong with it.
-    pub(crate) members: Vec<StoredFile>,
-    /// The damage that ended the listing early, if any.
-    pub(crate) flaw: Option<Error>,
-}
-
-pub(crate) fn list(archive: &StoredFile, mode: IoMode) -> Result<Listing> {
+/// Returns the members that look like WAL or belong with it, and the damage that ended the archive
+/// early, if any.
+pub(crate) fn list(archive: &StoredFile, mode: IoMode) -> Result<(Vec<StoredFile>, Option<Error>)> {
     let mut members = Vec::new();
     let flaw = walk(archive, mode, |walk, member, path| {
         members.extend(walk.keep_if_wal(member, path)?);
         Ok(())
     })?;
-    Ok(Listing { members, flaw })
+    Ok((members, flaw))
 }
 
 /// Calls `take` with every regular member and its path, without keeping the members' contents. In a
@@ -158,11 +153,10 @@ impl Walk<'_> {
                     let name = self.read_extension(len, "name", limits::TAR_NAME_BYTES)?;
                     extensions.name = name.split(|&byte| byte == 0).next().map(<[u8]>::to_vec);
                 }
-                EntryType::XHeader => extensions.add(&self.read_extension(
-                    len,
-                    "header",
-                    limits::TAR_HEADER_BYTES,
-                )?)?,
+                EntryType::XHeader => {
+                    let pax = self.read_extension(len, "header", limits::TAR_HEADER_BYTES)?;
+                    extensions.add(&pax)?;
+                }
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                     let (member, path) = self.member(&header, std::mem::take(&mut extensions))?;
                     let (len, data_start) = (member.len, self.position);
@@ -264,18 +258,12 @@ impl Walk<'_> {
             extensions.real_len.map(|real_len| SparseMap::new(parts, real_len).ok_or(BAD_MAP));
         let name = extensions.name.unwrap_or_else(|| header.path_bytes().into_owned());
         let path = PathBuf::from(String::from_utf8_lossy(&name).trim_start_matches('/'));
-        let label = self.archive.label.join(&path);
         let member = StoredFile {
-            name: FileName::of(&label),
-            label: label.into(),
-            home: self.home_of(&path),
             container: self.archive.container.clone(),
             offset: Some(self.position),
-            len,
             sparse: sparse.transpose()?,
             is_packed: self.codec.is_some(),
-            head: None,
-            modified: None,
+            ..StoredFile::listed(&self.archive.label.join(&path), len, None, self.home_of(&path))
         };
         Ok((member, path))
     }
@@ -297,11 +285,10 @@ impl Walk<'_> {
             let contents = member.with_holes(Box::new(&stored[..]));
             member.head = Some(codec::read_head(contents, &member.label, member.head_len()));
         }
-        let is_wal = |head: &[u8]| PageHeader::parse(head).is_some_and(|it| it.starts_a_segment());
         let is_wanted = member.name.role != Role::Unknown
             || match member.head(self.mode) {
                 Err(error) if error.is_machine_fault() => return Err(Failure::Machine(error)),
-                head => head.is_ok_and(|head| is_wal(&head)),
+                head => head.is_ok_and(|head| starts_a_segment(&head)),
             };
         Ok(is_wanted.then_some(member))
     }

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use crate::error::{Error, ErrorKind};
 use crate::format::fault::Fault;
 use crate::format::page::{PageHeader, WalFormat};
-use crate::store::buffer::Buffer;
+use crate::store::buffer::{Buffer, read_into};
 use crate::store::io::PIECE;
 use crate::store::mapping::Mapping;
 
@@ -82,7 +82,7 @@ impl Chunk {
     pub(crate) fn copy_of(start: u64, bytes: &[u8]) -> Self {
         Self {
             filled: bytes.len(),
-            ..Self::empty(start, start + bytes.len() as u64, Buffer(bytes.to_vec()))
+            ..Self::empty(start, start + bytes.len() as u64, bytes.to_vec())
         }
     }
 
@@ -103,7 +103,24 @@ impl Chunk {
     /// An error if the chunk starts a segment, and its header shows that the file holds another
     /// segment or belongs to another cluster.
     pub(crate) fn wrong_file(&self, format: &WalFormat) -> Option<Error> {
-        wrong_file(self.bytes(), self.start, format)
+        let (bytes, start) = (self.bytes(), self.start);
+        let header = PageHeader::parse(bytes).filter(PageHeader::starts_a_segment)?;
+        if format.segment_start(start) != start {
+            return None;
+        }
+        match format.check_page(bytes, start, 0).err()? {
+            Fault::PageAddress(holds) => {
+                let message = format!("the file holds the wrong segment: its header says {holds}");
+                Some(Error::new(ErrorKind::BadPage, message))
+            }
+            _ if header.system_id()? != format.system_id()? => {
+                Some(match WalFormat::from_segment(bytes) {
+                    Ok((other, _)) => format.foreign(&other),
+                    Err(error) => Error::new(ErrorKind::ForeignCluster, error.message()),
+                })
+            }
+            _ => None,
+        }
     }
 
     pub(crate) fn read(&mut self, input: &mut dyn Read, limit: u64) -> io::Result<()> {
@@ -120,12 +137,12 @@ impl Chunk {
             // Allocate `PIECE` bytes more than one read needs, for a partly read record that is
             // carried over to the next read, so that the buffer is seldom reallocated.
             if self.buffer.len() < piece + PIECE {
-                self.buffer = Buffer(vec![0; piece + PIECE]);
+                self.buffer = vec![0; piece + PIECE];
             }
             self.lead = self.buffer.as_ptr().addr().wrapping_neg() % CACHE_LINE;
         }
         let mut end = self.lead + self.filled;
-        let read = self.buffer.read_from(input, piece, &mut end, self.lead + limit as usize);
+        let read = read_into(&mut self.buffer, input, piece, &mut end, self.lead + limit as usize);
         self.filled = end - self.lead;
         read
     }
@@ -145,25 +162,5 @@ impl Chunk {
         let message =
             format!("the file is truncated: it holds {len} of {} bytes", format.segment_len());
         Error::new(ErrorKind::Truncated, message)
-    }
-}
-
-fn wrong_file(bytes: &[u8], start: u64, format: &WalFormat) -> Option<Error> {
-    let header = PageHeader::parse(bytes).filter(PageHeader::starts_a_segment)?;
-    if format.segment_start(start) != start {
-        return None;
-    }
-    match format.check_page(bytes, start, 0).err()? {
-        Fault::PageAddress(holds) => {
-            let message = format!("the file holds the wrong segment: its header says {holds}");
-            Some(Error::new(ErrorKind::BadPage, message))
-        }
-        _ if header.system_id()? != format.system_id()? => {
-            Some(match WalFormat::from_segment(bytes) {
-                Ok((other, _)) => format.foreign(&other),
-                Err(error) => Error::new(ErrorKind::ForeignCluster, error.message()),
-            })
-        }
-        _ => None,
     }
 }

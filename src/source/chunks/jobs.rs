@@ -9,7 +9,7 @@ use super::chunk::{CHUNK_LEN, Chunk, Input};
 use super::load::{is_recycled, load};
 use super::stream::StreamChunks;
 use crate::error::Result;
-use crate::source::set::{Contents, Segment, WalSet};
+use crate::source::set::{Segment, WalSet};
 use crate::store::buffer::Buffer;
 
 pub(crate) enum Job<'w> {
@@ -55,18 +55,12 @@ impl<'w> Jobs<'w> {
     pub(crate) fn new(wal: &'w WalSet, position: u64) -> Result<Self> {
         let segments = wal.segments();
         let segments = &segments[segments.partition_point(|segment| segment.end <= position)..];
-        let stream = match &wal.contents {
-            Contents::Files(_) => None,
-            Contents::Stream { label, start, codec, input } => {
-                Some(StreamChunks::take(wal.format, label, *start, *codec, input)?)
-            }
-        };
         Ok(Self {
             wal,
             segments,
             position,
             chunk_len: CHUNK_LEN,
-            stream,
+            stream: StreamChunks::take(wal)?,
             expected_end: u64::MAX,
             #[cfg(feature = "object-store")]
             ahead: super::ahead::Prefetcher::default(),
@@ -122,7 +116,7 @@ impl<'w> Jobs<'w> {
         }
         #[cfg(feature = "compression")]
         if segment.file.is_packed {
-            let unpacked = self.unpackers.read(&segment.file, &mut chunk.buffer, &mut chunk.filled);
+            let unpacked = self.unpackers.read(&segment.file, &mut chunk);
             chunk.flaw = unpacked.err().map(super::chunk::Flaw::Unreadable);
         }
         self.position = chunk.end;

@@ -2,11 +2,12 @@
 
 use std::io::{self, Read};
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::PoisonError;
 
 use super::chunk::{CHUNK_LEN, Chunk, Flaw, Input};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::page::WalFormat;
+use crate::source::set::{Contents, WalSet};
 use crate::store::buffer::Buffer;
 use crate::store::codec::Codec;
 use crate::store::io::Stream;
@@ -22,20 +23,17 @@ pub(crate) struct StreamChunks<'w> {
 }
 
 impl<'w> StreamChunks<'w> {
-    pub(crate) fn take(
-        format: WalFormat,
-        label: &'w Path,
-        start: u64,
-        codec: Option<Codec>,
-        input: &Mutex<Option<Stream<'static>>>,
-    ) -> Result<Self> {
+    /// Takes the stream out of `wal`. `None` if the WAL is in files.
+    pub(crate) fn take(wal: &'w WalSet) -> Result<Option<Self>> {
+        let Contents::Stream { label, start, codec, input } = &wal.contents else {
+            return Ok(None);
+        };
         let input = input.lock().unwrap_or_else(PoisonError::into_inner).take();
         if input.is_none() {
-            return Err(
-                Error::new(ErrorKind::Unsupported, "a stream can be read only once").in_file(label)
-            );
+            let message = "a stream can be read only once";
+            return Err(Error::new(ErrorKind::Unsupported, message).in_file(label));
         }
-        Ok(Self { format, label, codec, input, position: start })
+        Ok(Some(Self { format: wal.format, label, codec: *codec, input, position: *start }))
     }
 
     pub(crate) fn next(&mut self, buffer: Buffer) -> Option<Input> {
@@ -61,9 +59,8 @@ impl<'w> StreamChunks<'w> {
                 let message = format!(
                     "the segment at {earlier} is left out: it is recycled, repeated or out of order"
                 );
-                return Some(Input::LeftOut(
-                    Error::new(ErrorKind::BadPage, message).in_file(self.label),
-                ));
+                let warning = Error::new(ErrorKind::BadPage, message).in_file(self.label);
+                return Some(Input::LeftOut(warning));
             }
             _ => {}
         }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use super::chunk::Chunk;
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits;
 use crate::source::set::Segment;
-use crate::store::buffer::Buffer;
+use crate::store::buffer::read_into;
 use crate::store::codec;
 use crate::store::codec::Codec;
 use crate::store::container::Container;
@@ -33,36 +34,26 @@ impl Unpackers {
         let mut wanted = HashMap::<_, BTreeMap<_, _>>::new();
         for Segment { file, .. } in segments {
             if let (true, Some(offset)) = (file.is_packed, file.offset) {
-                wanted
-                    .entry(file.container.path().map(Path::to_owned))
-                    .or_default()
-                    .insert(offset, file.len);
+                let archive = file.container.path().map(Path::to_owned);
+                wanted.entry(archive).or_default().insert(offset, file.len);
             }
         }
         Self { mode, wanted, open: Vec::new() }
     }
 
-    /// Puts a member's stored bytes in `buffer[..*filled]`.
-    pub(crate) fn read(
-        &mut self,
-        member: &StoredFile,
-        buffer: &mut Buffer,
-        filled: &mut usize,
-    ) -> Result<()> {
-        let wanted = self.wanted.entry(member.container.path().map(Path::to_owned)).or_default();
+    /// Puts a member's stored bytes in an empty chunk.
+    pub(crate) fn read(&mut self, member: &StoredFile, chunk: &mut Chunk) -> Result<()> {
+        let archive = member.container.path();
+        let wanted = self.wanted.entry(archive.map(Path::to_owned)).or_default();
         wanted.remove(&member.offset.unwrap_or(0));
         if member.len > 2 * u64::from(limits::SEGMENT_BYTES) {
             return Err(Error::new(ErrorKind::Limit, "the tar member is larger than any segment"));
         }
-        let mut unpacker = match self
-            .open
-            .iter()
-            .position(|open| open.container.path() == member.container.path())
-        {
+        let mut unpacker = match self.open.iter().position(|it| it.container.path() == archive) {
             Some(index) => self.open.remove(index),
             None => Unpacker::open(member, self.mode)?,
         };
-        unpacker.read(member, wanted, buffer, filled)?;
+        unpacker.read(member, wanted, chunk)?;
         if !wanted.is_empty() {
             self.open.push(unpacker);
         }
@@ -98,13 +89,11 @@ impl Unpacker {
         &mut self,
         member: &StoredFile,
         wanted_later: &BTreeMap<u64, u64>,
-        buffer: &mut Buffer,
-        filled: &mut usize,
+        Chunk { buffer, filled, .. }: &mut Chunk,
     ) -> Result<()> {
         let (offset, len) = (member.offset.unwrap_or(0), member.len as usize);
         if let (Some(at), Some(spool)) = (self.spooled.remove(&offset), &self.spool) {
-            return buffer
-                .read_from(&mut spool.reader(at), PIECE, filled, len)
+            return read_into(buffer, &mut spool.reader(at), PIECE, filled, len)
                 .map_err(Error::temporary_file);
         }
         let codec = self.codec;
@@ -121,7 +110,7 @@ impl Unpacker {
         }
         self.skip_to(offset).map_err(explain)?;
         self.position += member.len;
-        buffer.read_from(&mut self.input, PIECE, filled, len).map_err(explain)
+        read_into(buffer, &mut self.input, PIECE, filled, len).map_err(explain)
     }
 
     fn skip_to(&mut self, offset: u64) -> io::Result<()> {

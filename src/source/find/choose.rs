@@ -34,12 +34,9 @@ pub(crate) fn mark_unwritten(files: &mut [File], format: &WalFormat, mode: IoMod
     };
     for run in files.chunk_by_mut(is_same_run) {
         for file in run.iter_mut().rev().filter(|file| file.is_readable_segment()) {
+            let may_be_blank = file.stored.home != Home::Archive && file.stored.is_seekable();
             match &file.span {
-                Some(span)
-                    if file.stored.home != Home::Archive
-                        && file.stored.is_seekable()
-                        && is_blank(file, span.start) =>
-                {
+                Some(span) if may_be_blank && is_blank(file, span.start) => {
                     file.left_out = Some(Reason::Unwritten)
                 }
                 _ => break,
@@ -52,7 +49,8 @@ pub(crate) fn mark_unwritten(files: &mut [File], format: &WalFormat, mode: IoMod
 /// same archive directory as that cluster's segments, and otherwise takes a file from a directory
 /// that holds no segments at all.
 pub(crate) fn history_file(files: &[File], cluster: usize, timeline: Timeline) -> Option<&File> {
-    let candidates = files.iter().filter(|file| file.stored.name.role == Role::History(timeline));
+    let mut candidates =
+        files.iter().filter(|file| file.stored.name.role == Role::History(timeline));
     let lies_with = |history: &File, is_wanted: &dyn Fn(usize) -> bool| {
         let directory = archive_directory(&history.stored.label);
         files.iter().any(|file| {
@@ -60,15 +58,8 @@ pub(crate) fn history_file(files: &[File], cluster: usize, timeline: Timeline) -
                 && archive_directory(&file.stored.label) == directory
         })
     };
-    let mut apart = None;
-    for history in candidates {
-        if lies_with(history, &|other| other == cluster) {
-            return Some(history);
-        } else if !lies_with(history, &|_| true) {
-            apart = apart.or(Some(history));
-        }
-    }
-    apart
+    let beside = candidates.clone().find(|history| lies_with(history, &|other| other == cluster));
+    beside.or_else(|| candidates.find(|history| !lies_with(history, &|_| true)))
 }
 
 /// The history of timeline `asked`, or by default of the newest timeline that has a segment.

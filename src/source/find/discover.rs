@@ -12,7 +12,7 @@ use super::header::Place;
 #[cfg(feature = "compression")]
 use crate::error::fail_at_machine_fault;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::page::{MIN_SEGMENT, PageHeader};
+use crate::format::page::{MIN_SEGMENT, starts_a_segment};
 use crate::limits;
 use crate::pgdata::directory::{DataDirectory, home_of};
 use crate::source::inventory::{File, Reason};
@@ -93,12 +93,7 @@ impl Discovered {
     }
 
     fn home_of(&mut self, directory: &Path) -> Home {
-        if let Some(home) = self.homes.get(directory) {
-            return *home;
-        }
-        let home = home_of(directory, self.mode);
-        self.homes.insert(directory.to_owned(), home);
-        home
+        *self.homes.entry(directory.to_owned()).or_insert_with(|| home_of(directory, self.mode))
     }
 
     fn add_directory(&mut self, root: &Path) -> Result<()> {
@@ -261,7 +256,18 @@ impl Discovered {
         left_out: Option<Reason>,
     ) -> &mut File {
         let index = self.files.len();
-        self.files.push(File::new(stored, segment, left_out, self.root));
+        self.files.push(File {
+            stored,
+            segment,
+            span: None,
+            cluster: None,
+            left_out,
+            cause: None,
+            may_matter: false,
+            root: self.root,
+            was_named: false,
+            is_joined: false,
+        });
         &mut self.files[index]
     }
 
@@ -301,7 +307,7 @@ impl Discovered {
             Err(error) => {
                 let error = error.in_file(&stored.label);
                 // The header is a WAL header, but for an unsupported version or page size.
-                if PageHeader::parse(&head).is_some_and(|header| header.starts_a_segment()) {
+                if starts_a_segment(&head) {
                     self.add_unreadable(stored, None, error.clone());
                 }
                 return Err(error);
@@ -339,8 +345,7 @@ impl Discovered {
 
     #[cfg(feature = "compression")]
     pub(crate) fn add_archive(&mut self, archive: &StoredFile) -> Result<()> {
-        let crate::store::tar::Listing { members, flaw } =
-            crate::store::tar::list(archive, self.mode)?;
+        let (members, flaw) = crate::store::tar::list(archive, self.mode)?;
         if members.is_empty() {
             let empty = Error::new(ErrorKind::NotWal, "the tar archive holds no WAL");
             return Err(flaw.unwrap_or(empty.in_file(&archive.label)));

@@ -22,10 +22,10 @@ const GROWTH: u64 = 8;
 #[derive(derive_more::Debug)]
 #[debug("{path:?}")]
 pub(crate) struct Object {
-    store: Arc<dyn ObjectStore>,
-    last_piece: LastPiece,
+    pub(crate) store: Arc<dyn ObjectStore>,
+    pub(crate) last_piece: LastPiece,
     pub(crate) path: Arc<Path>,
-    meta: ObjectMeta,
+    pub(crate) meta: ObjectMeta,
 }
 
 /// A cache of the byte range that was last fetched from a bucket, shared by all its objects.
@@ -39,15 +39,6 @@ pub(crate) struct Piece {
 }
 
 impl Object {
-    pub(crate) fn new(
-        store: Arc<dyn ObjectStore>,
-        last_piece: LastPiece,
-        path: Arc<Path>,
-        meta: ObjectMeta,
-    ) -> Self {
-        Self { store, last_piece, path, meta }
-    }
-
     /// Requests a range of the object, on condition that its ETag is still the one that was listed.
     /// The `object_store` crate retries, and resumes a broken transfer.
     fn request(&self, range: Range<u64>) -> Task<Bytes> {
