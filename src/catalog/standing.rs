@@ -32,20 +32,23 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
-    /// The values of the `obstacle` column of `relations.sql`, each with its variant.
+    /// The variant for a value of the `obstacle` column of `relations.sql`.
     #[cfg(feature = "names")]
-    pub(crate) const WORDS: [(&str, Self); 10] = [
-        ("shared_sequence", Self::SharedSequence),
-        ("unique", Self::Unique),
-        ("exclusion", Self::Exclusion),
-        ("partitioned", Self::Partitioned),
-        ("invalid", Self::Invalid),
-        ("clustered", Self::Clustered),
-        ("needed", Self::Needed),
-        ("unlogged", Self::Unlogged),
-        ("referenced", Self::Referenced),
-        ("published", Self::Published),
-    ];
+    pub(crate) fn from_word(word: &str) -> Option<Self> {
+        Some(match word {
+            "shared_sequence" => Self::SharedSequence,
+            "unique" => Self::Unique,
+            "exclusion" => Self::Exclusion,
+            "partitioned" => Self::Partitioned,
+            "invalid" => Self::Invalid,
+            "clustered" => Self::Clustered,
+            "needed" => Self::Needed,
+            "unlogged" => Self::Unlogged,
+            "referenced" => Self::Referenced,
+            "published" => Self::Published,
+            _ => return None,
+        })
+    }
 }
 
 /// Whether it is known to be safe to drop an index, or to make a table unlogged.

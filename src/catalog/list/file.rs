@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
+use foldhash::HashMap;
+
 use super::{Listed, NameList};
 use crate::catalog::spelling::{escape_invalid, split_unquoted};
 use crate::catalog::standing::Obstacle;
@@ -15,21 +17,6 @@ use crate::limits::{NAMES_BYTES, NAMES_LINE_BYTES};
 use crate::text::printable;
 use crate::types::{Oid, Relation};
 
-/// The recognized columns. `obstacle` and `owned_by` occur only in a server's answer.
-const COLUMNS: [&str; 12] = [
-    "relation",
-    "name",
-    "kind",
-    "table",
-    "database",
-    "oid",
-    "partition_of",
-    "cluster",
-    "schema_oid",
-    "inherits",
-    "obstacle",
-    "owned_by",
-];
 /// The header is looked for within this many lines.
 const HEADER_WITHIN: usize = 100;
 
@@ -52,10 +39,8 @@ impl NameList {
         list.add_csv(&text).map_err(|error| error.in_file(path))?;
         list.path = Some(path.to_owned());
         if !is_utf_8 {
-            list.warnings.push(
-                malformed("some bytes are not UTF-8, and are spelled out; save it as UTF-8")
-                    .in_file(path),
-            );
+            let message = "some bytes are not UTF-8, and are spelled out; save it as UTF-8";
+            list.warnings.push(malformed(message).in_file(path));
         }
         Ok(list)
     }
@@ -68,24 +53,10 @@ impl NameList {
             let record = record.map_err(malformed)?;
             let line = lines_above + record.position().map_or(0, csv::Position::line);
             let bad = |what: std::fmt::Arguments<'_>| malformed(format_args!("line {line} {what}"));
-            let field = |column: Option<usize>| {
-                record.get(column?).filter(|field| !field.is_empty()).map(printable)
+            let field = |heading: &str| {
+                record.get(*columns.get(heading)?).filter(|field| !field.is_empty()).map(printable)
             };
-            let [
-                relation,
-                name,
-                kind,
-                table,
-                database,
-                oid,
-                partition_of,
-                cluster,
-                schema_oid,
-                inherits,
-                obstacle,
-                owned_by,
-            ] = columns.map(field);
-            let (relation, name) = match (relation, name) {
+            let (relation, name) = match (field("relation"), field("name")) {
                 (None, None) => continue,
                 (Some(relation), Some(name)) => (relation, name),
                 _ => return Err(bad(format_args!("lacks its relation or its name"))),
@@ -99,42 +70,30 @@ impl NameList {
             // A user's file may have its own columns with these headings, so values that do not
             // parse are ignored.
             let system_id =
-                cluster.and_then(|id| id.strip_prefix(Self::CLUSTER_PREFIX)?.parse().ok());
+                field("cluster").and_then(|id| id.strip_prefix(Self::CLUSTER_PREFIX)?.parse().ok());
             if system_id.is_some_and(|id| *self.system_id.get_or_insert(id) != id) {
                 return Err(bad(format_args!("is of another cluster than those before it")));
             }
-            let [oid, schema_oid, owned_by] =
-                [oid, schema_oid, owned_by].map(|oid| oid?.parse().ok().map(Oid));
-            let inherits = inherits
-                .iter()
-                .flat_map(|all| all.split(' '))
-                .filter_map(|oid| oid.parse().ok().map(Oid))
-                .collect();
-            let obstacle = Obstacle::WORDS
-                .into_iter()
-                .find(|(word, _)| Some(*word) == obstacle.as_deref())
-                .map(|it| it.1);
-            let partition_of = partition_of
-                .iter()
-                .flat_map(|all| split_unquoted(all, ' '))
-                .map(String::from)
-                .collect();
-            entries.insert(
+            let parse_oid = |text: &str| text.parse().ok().map(Oid);
+            let oid_in = |heading| parse_oid(&field(heading)?);
+            let ancestors = field("partition_of");
+            let ancestors = ancestors.iter().flat_map(|all| split_unquoted(all, ' '));
+            let parents = field("inherits").unwrap_or_default();
+            let entry = Listed {
                 relation,
-                Listed {
-                    relation,
-                    name,
-                    kind,
-                    table,
-                    database,
-                    oid,
-                    partition_of,
-                    schema_oid,
-                    inherits,
-                    obstacle,
-                    owned_by,
-                },
-            );
+                name,
+                kind: field("kind"),
+                table: field("table"),
+                database: field("database"),
+                oid: oid_in("oid"),
+                partition_of: ancestors.map(String::from).collect(),
+                schema_oid: oid_in("schema_oid"),
+                inherits: parents.split(' ').filter_map(parse_oid).collect(),
+                // These two columns occur only in a server's answer.
+                obstacle: field("obstacle").and_then(|word| Obstacle::from_word(&word)),
+                owned_by: oid_in("owned_by"),
+            };
+            entries.insert(relation, entry);
         }
         self.entries = entries.into_values().collect();
         Ok(())
@@ -174,8 +133,8 @@ struct Header {
     /// Where the header's line starts in the text.
     offset: usize,
     delimiter: u8,
-    /// For each of [`COLUMNS`], its field index in a CSV line, or `None` if the header lacks it.
-    columns: [Option<usize>; COLUMNS.len()],
+    /// The index in a CSV line of the first column with each heading, by the heading in lower case.
+    columns: HashMap<String, usize>,
 }
 
 impl Header {
@@ -187,10 +146,11 @@ impl Header {
                 let Some(Ok(fields)) = csv_reader(line, delimiter).records().next() else {
                     continue;
                 };
-                let columns = COLUMNS.map(|column| {
-                    fields.iter().position(|field| field.eq_ignore_ascii_case(column))
-                });
-                if let [Some(_relation), Some(_name), ..] = columns {
+                let mut columns = HashMap::default();
+                for (index, heading) in fields.iter().enumerate() {
+                    columns.entry(heading.to_ascii_lowercase()).or_insert(index);
+                }
+                if columns.contains_key("relation") && columns.contains_key("name") {
                     let lines_above = text[..offset].lines().count() as u64;
                     return Ok(Self { lines_above, offset, delimiter, columns });
                 }

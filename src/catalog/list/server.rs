@@ -67,14 +67,12 @@ impl NameList {
 /// The relations of one database, as CSV. A name in a `SQL_ASCII` database may not be valid UTF-8,
 /// so after an encoding error the query is run again for the raw bytes.
 fn relations(connection: &Connection) -> Result<String> {
-    let csv = connection.copy_out(RELATIONS).or_else(|error| {
-        let is_encoding = error.message().contains("UTF8");
-        if is_encoding {
+    let csv = match connection.copy_out(RELATIONS) {
+        Err(error) if error.message().contains("UTF8") => {
             connection.copy_out(&RELATIONS.replace("'UTF8'", "'SQL_ASCII'"))
-        } else {
-            Err(error)
         }
-    });
+        csv => csv,
+    };
     Ok(escape_invalid(&csv?))
 }
 
@@ -113,12 +111,9 @@ fn settings(connection: &Connection) -> Result<Settings> {
     // The view calls a function, and `pg_read_all_data` gives the right to the view alone.
     let may_read = "SELECT has_table_privilege('pg_file_settings', 'SELECT') AND has_function_privilege('pg_show_all_file_settings()', 'EXECUTE')";
     if connection.query(may_read)?.get::<char>(0)? == 't' {
-        for row in connection
-            .query(&format!(
-                "SELECT name, setting FROM pg_file_settings WHERE applied AND {is_kept}"
-            ))?
-            .iter()
-        {
+        let query =
+            format!("SELECT name, setting FROM pg_file_settings WHERE applied AND {is_kept}");
+        for row in connection.query(&query)?.iter() {
             let [name, value] = row.map(escape_invalid);
             if !settings.overridden.contains(&name) {
                 settings.values.insert(name, value);
