@@ -96,7 +96,7 @@ impl ControlFile {
         Self::parse(bytes, &Path::new("pg_control").into())?.checked()
     }
 
-    fn checked(self) -> Result<Self> {
+    pub(crate) fn checked(self) -> Result<Self> {
         self.flaw.clone().map_or(Ok(self), Err)
     }
 

@@ -155,11 +155,8 @@ impl Settings {
     /// `checkpoint_completion_target` if it is set explicitly. The default is not filled in,
     /// because it differs between versions.
     pub(crate) fn checkpoint_completion_target(&self) -> Option<f64> {
-        self.values
-            .get("checkpoint_completion_target")?
-            .parse()
-            .ok()
-            .filter(|it| (0.0..=1.0).contains(it))
+        let target = self.values.get("checkpoint_completion_target")?.parse().ok();
+        target.filter(|it| (0.0..=1.0).contains(it))
     }
 
     /// `wal_compression` as `off`, `pglz`, `lz4` or `zstd`, if it is known.
@@ -218,13 +215,12 @@ fn quantity(text: &str, units: &[(&str, f64)]) -> Option<u64> {
 /// Whether `path` names the data directory `data`. The server's working directory is not recorded,
 /// so a relative `path` is compared as a suffix.
 fn is_same_directory(path: &Path, data: &Path) -> bool {
-    data.canonicalize().is_ok_and(|data| {
-        if path.is_relative() {
-            data.ends_with(path)
-        } else {
-            path.canonicalize().is_ok_and(|path| path == data)
-        }
-    })
+    let Ok(data) = data.canonicalize() else { return false };
+    if path.is_relative() {
+        data.ends_with(path)
+    } else {
+        path.canonicalize().is_ok_and(|path| path == data)
+    }
 }
 
 /// How the server was last started, from `postmaster.opts`.

@@ -43,10 +43,8 @@ impl CopiedCatalogs {
         versions: &mut Vec<Version>,
     ) -> Option<LinePointer> {
         let pointer = self.pointers.remove(&place)?;
-        Some(LinePointer {
-            version: pointer.version.map(|index| self.add_to(versions, index)),
-            ..pointer
-        })
+        let version = pointer.version.map(|index| self.add_to(versions, index));
+        Some(LinePointer { version, ..pointer })
     }
 
     /// If a tuple from a full-page image is a copied row that is not in the history yet, updates
@@ -76,20 +74,16 @@ impl CopiedCatalogs {
         };
         let mut used = HashSet::from_iter(self.altered.iter().copied());
         used.extend(self.rows.iter().filter(is_used).filter_map(|(version, _)| version.row.oid()));
-        let links =
-            Vec::from_iter(self.rows.iter().filter_map(|(Version { catalog, row, .. }, _)| {
-                match catalog {
-                    Followed::Class => row.toast().zip(row.oid()),
-                    Followed::Index | Followed::Inherits => row.oid().zip(row.reference()),
-                    _ => None,
-                }
-            }));
-        while links
-            .iter()
-            .filter(|(part, owner)| used.contains(part) && used.insert(*owner))
-            .count()
-            > 0
-        {}
+        let link = |Version { catalog, row, .. }: &Version| match catalog {
+            Followed::Class => row.toast().zip(row.oid()),
+            Followed::Index | Followed::Inherits => row.oid().zip(row.reference()),
+            _ => None,
+        };
+        let links = Vec::from_iter(self.rows.iter().filter_map(|(version, _)| link(version)));
+        // An owner may be a part of another table, so repeat until no owner is added.
+        let mut add_owner =
+            |(part, owner): &&(Oid, Oid)| used.contains(part) && used.insert(*owner);
+        while links.iter().filter(&mut add_owner).count() > 0 {}
         used
     }
 }

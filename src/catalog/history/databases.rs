@@ -21,20 +21,15 @@ impl History {
             ..file
         };
         let mappings = self.mappings.iter().filter(|it| is_source(&it.file));
-        self.mappings.extend(Vec::from_iter(mappings.map(|it| Mapping {
-            file: copy_of(it.file),
-            lsn,
-            ..*it
-        })));
+        let mappings = mappings.map(|it| Mapping { file: copy_of(it.file), lsn, ..*it });
+        self.mappings.extend(Vec::from_iter(mappings));
 
         let mut pointers = Vec::new();
         for (&file, pages) in self.pointers.iter().filter(|(file, _)| is_source(file)) {
             for (&number, page) in pages {
-                let filled =
-                    (0..).zip(page).filter_map(|(offset, pointer)| Some((offset, (*pointer)?)));
-                pointers.extend(
-                    filled.map(|(offset, pointer)| ((copy_of(file), number, offset), pointer)),
-                );
+                for (offset, pointer) in (0..).zip(page) {
+                    pointers.extend(pointer.map(|it| ((copy_of(file), number, offset), it)));
+                }
             }
         }
         pointers.sort_unstable_by_key(|(place, _)| *place);

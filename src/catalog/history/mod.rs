@@ -30,6 +30,7 @@ use super::input::column::ColumnChange;
 use super::input::row::{Followed, Mask, PageId, PageTuple, Row, TupleLocation};
 use super::input::snapshot::Snapshot;
 use crate::read::deferred::Sequential;
+use crate::rmgr::database::Create;
 use crate::rmgr::heap::Hint;
 use crate::txn::OpenTransactions;
 use crate::types::{Oid, Relation, Xid};
@@ -140,7 +141,7 @@ impl Sequential for History {
             }
             Action::CreateFile(file) => self.create_file(lsn, xid, file),
             Action::Map(mappings) => self.map(lsn, xid, &mappings),
-            Action::CreateDatabase { tablespace, database } => {
+            Action::CreateDatabase(Create { tablespace, database, .. }) => {
                 self.pending(xid).new_database = Some(database);
                 self.bound_database(tablespace, database, lsn, true);
             }
@@ -172,6 +173,18 @@ impl History {
     pub(super) fn knows_all_relations(&self) -> bool {
         self.snapshot.as_ref().is_some_and(|snapshot| !snapshot.is_cut_at_fork)
             && self.gaps.is_empty()
+    }
+
+    /// The LSN of the commit that wrote a version, if that record was read.
+    pub(super) fn written_at(&self, version: &Version) -> Option<u64> {
+        let Birth::Committed(commit) = version.birth else { return None };
+        Some(self.commits[commit].lsn)
+    }
+
+    /// The LSN of the commit that deleted a version's row, if that record was read.
+    pub(super) fn deleted_at(&self, version: &Version) -> Option<u64> {
+        let Death::Deleted(commit) = version.death else { return None };
+        Some(self.commits[commit].lsn)
     }
 
     /// Notes that the WAL from `start` to `end` was skipped.
@@ -228,14 +241,9 @@ impl History {
         let Some(snapshot) = self.snapshot.as_ref().filter(is_due).cloned() else { return };
         for page in snapshot.pages[self.pages_taken..].iter().take_while(|page| page.lsn <= up_to) {
             self.pages_taken += 1;
+            let as_of = page.lsn.max(snapshot.redo.0);
             for tuple in &page.rows {
-                self.record_tuple(
-                    page.id,
-                    tuple,
-                    page.lsn,
-                    page.lsn.max(snapshot.redo.0),
-                    is_in_step,
-                );
+                self.record_tuple(page.id, tuple, page.lsn, as_of, is_in_step);
             }
         }
     }
@@ -451,10 +459,8 @@ impl History {
     }
 
     fn bound_database(&mut self, tablespace: Oid, database: Oid, lsn: u64, is_start: bool) {
-        self.database_boundaries
-            .entry((tablespace, database))
-            .or_default()
-            .push(Boundary { lsn, is_start });
+        let boundaries = self.database_boundaries.entry((tablespace, database)).or_default();
+        boundaries.push(Boundary { lsn, is_start });
     }
 
     fn drop_database(&mut self, lsn: u64, xid: Xid, tablespaces: &[Oid], database: Oid) {

@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::{Birth, Boundary, Commit, Death, History, Origin, VersionId};
+use super::{Birth, Boundary, Commit, Death, History, Origin, Version, VersionId};
 use crate::catalog::input::change::DdlEnding;
 use crate::catalog::input::row::Followed;
 use crate::txn::Fate;
@@ -52,15 +52,10 @@ impl History {
         }
         all.deleted.iter().for_each(|&id| self.versions[id].death = Death::Deleted(commit));
         all.given_files.sort_unstable();
-        let deleted = all
-            .deleted
-            .iter()
-            .map(|&id| &self.versions[id])
-            .filter(|it| it.catalog == Followed::Class);
-        let deleted_files: HashSet<_> =
-            deleted.clone().filter_map(|version| version.file()).collect();
-        let has_unknown =
-            drops_unseen_rows || deleted.clone().any(|version| version.row.known() == 0);
+        let deleted = all.deleted.iter().map(|&id| &self.versions[id]);
+        let mut classes = deleted.filter(|it| it.catalog == Followed::Class);
+        let deleted_files: HashSet<_> = classes.clone().filter_map(Version::file).collect();
+        let has_unknown = drops_unseen_rows || classes.any(|version| version.row.known() == 0);
         let others =
             Vec::from_iter(dropped.iter().copied().filter(|file| !deleted_files.contains(file)));
         self.pair_old_files(&all.given_files, &others);

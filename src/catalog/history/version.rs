@@ -187,14 +187,8 @@ impl Version {
 
     pub(crate) fn file(&self) -> Option<Relation> {
         let Some((tablespace, filenode)) = self.row.storage() else { return self.deduced_file };
-        Some(Relation {
-            tablespace: if tablespace == Oid(0) {
-                self.catalog_file.tablespace
-            } else {
-                tablespace
-            },
-            filenode,
-            ..self.catalog_file
-        })
+        let tablespace =
+            if tablespace == Oid(0) { self.catalog_file.tablespace } else { tablespace };
+        Some(Relation { tablespace, filenode, database: self.database })
     }
 }

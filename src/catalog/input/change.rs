@@ -8,9 +8,9 @@ use crate::error::Result;
 use crate::format::block::{Block, Image};
 use crate::format::kind::Kind;
 use crate::format::record::Record;
-use crate::rmgr::database::{Database, FileCopy};
+use crate::rmgr::database::{Create, Database, FileCopy};
 use crate::rmgr::fields::read;
-use crate::rmgr::heap::{Heap, Inplace, Page};
+use crate::rmgr::heap::{Heap, Inplace, Page, Tuple};
 use crate::rmgr::relmap::RelMap;
 use crate::rmgr::storage::Storage;
 use crate::txn::{self, Ending, Invalidated, Running, Step};
@@ -96,10 +96,7 @@ pub(crate) enum Action {
     CreateFile(Relation),
     /// A relation map update: each mapped catalog's OID, with its file.
     Map(Vec<(Oid, Relation)>),
-    CreateDatabase {
-        tablespace: Oid,
-        database: Oid,
-    },
+    CreateDatabase(Create),
     CopyDatabase(FileCopy),
     DropDatabase {
         tablespaces: Vec<Oid>,
@@ -157,39 +154,8 @@ pub(crate) fn read_changes(
     let (lsn, mut xid) = (record.lsn().0, record.header_xid());
     let mut action = match record.kind() {
         Kind::HeapInsert | Kind::HeapMultiInsert | Kind::HeapUpdate | Kind::HeapDelete => {
-            let first_page = record.blocks().next().and_then(|block| page_of(block, files));
-            match Heap::parse(record)?.zip(first_page) {
-                Some((change, page)) if page.catalog == Followed::Attribute => {
-                    Some(Action::Columns(ColumnChange::of(&change, page)))
-                }
-                Some((change, page))
-                    if page.catalog == Followed::Class && has_other_columns(&change, record) =>
-                {
-                    None
-                }
-                // If a full-page image replaces the record's tuples, this loop is empty, and the
-                // image is read below.
-                Some((Heap::MultiInsert(insert), page)) => {
-                    for (offset, tuple) in
-                        insert.offsets().zip(insert.tuples().map_while(Result::ok))
-                    {
-                        let row = Row::whole(page.catalog, record.dialect(), tuple.column_data())
-                            .unwrap_or(Row::UNKNOWN);
-                        emit(Change {
-                            lsn,
-                            xid,
-                            action: Action::Write {
-                                old: None,
-                                new: (page, offset),
-                                row,
-                                shared: 0,
-                            },
-                        });
-                    }
-                    None
-                }
-                other => other.and_then(|(change, _)| row_change(&change, record, files)),
-            }
+            let emit_row = |action| emit(Change { lsn, xid, action });
+            Heap::parse(record)?.and_then(|change| row_change(&change, record, files, emit_row))
         }
         Kind::HeapInplace => {
             Inplace::parse(record)?.and_then(|change| inplace(&change, record, files))
@@ -247,48 +213,49 @@ fn has_other_columns(change: &Heap<'_>, record: &Record<'_>) -> bool {
     tuple.is_some_and(|tuple| tuple.column_count() != record.dialect().catalogs.class_columns)
 }
 
-fn row_change(change: &Heap<'_>, record: &Record<'_>, files: &CatalogFiles) -> Option<Action> {
-    let whole = |page: PageId, data| Row::whole(page.catalog, record.dialect(), data);
+/// What a heap record does to a catalog's row. A multi-insert has many rows, so it gives each to
+/// `emit` and returns `None`.
+fn row_change(
+    change: &Heap<'_>,
+    record: &Record<'_>,
+    files: &CatalogFiles,
+    mut emit: impl FnMut(Action),
+) -> Option<Action> {
+    let (page, dialect) = (page_of(record.blocks().next()?, files)?, record.dialect());
+    let whole = |tuple: Tuple<'_>| {
+        Row::whole(page.catalog, dialect, tuple.column_data()).unwrap_or(Row::UNKNOWN)
+    };
+    let inserted = |offset, row| Action::Write { old: None, new: (page, offset), row, shared: 0 };
     match change {
+        _ if page.catalog == Followed::Attribute => {
+            Some(Action::Columns(ColumnChange::of(change, page)))
+        }
+        _ if page.catalog == Followed::Class && has_other_columns(change, record) => None,
         Heap::Insert(insert) => {
-            let page = page_of(insert.block(), files)?;
-            let row = insert.tuple().and_then(|tuple| whole(page, tuple.column_data()));
-            Some(Action::Write {
-                old: None,
-                new: (page, insert.offset()),
-                row: row.unwrap_or(Row::UNKNOWN),
-                shared: 0,
-            })
+            Some(inserted(insert.offset(), insert.tuple().map_or(Row::UNKNOWN, whole)))
+        }
+        // If a full-page image replaces the record's tuples, this loop is empty, and
+        // `read_changes` takes them from the image.
+        Heap::MultiInsert(insert) => {
+            for (offset, tuple) in insert.offsets().zip(insert.tuples().map_while(Result::ok)) {
+                emit(inserted(offset, whole(tuple)));
+            }
+            None
         }
         Heap::Update(update) => {
-            let old = page_of(update.old_block(), files)?;
-            let new = page_of(update.new_block(), files)?;
+            let old = (page_of(update.old_block(), files)?, update.old_offset());
             let (row, shared) = match update.new_part() {
-                Some(part) if part.is_whole => {
-                    (whole(new, part.tuple.column_data()).unwrap_or(Row::UNKNOWN), KEY_MASK)
-                }
+                Some(part) if part.is_whole => (whole(part.tuple), KEY_MASK),
                 Some(part) => {
-                    let row = Row::part(
-                        new.catalog,
-                        record.dialect(),
-                        part.start,
-                        part.tuple.column_data(),
-                    );
+                    let row =
+                        Row::part(page.catalog, dialect, part.start, part.tuple.column_data());
                     (row, !row.known())
                 }
                 None => (Row::UNKNOWN, KEY_MASK),
             };
-            Some(Action::Write {
-                old: Some((old, update.old_offset())),
-                new: (new, update.new_offset()),
-                row,
-                shared,
-            })
+            Some(Action::Write { old: Some(old), new: (page, update.new_offset()), row, shared })
         }
-        Heap::Delete(delete) => {
-            Some(Action::Delete((page_of(delete.block(), files)?, delete.offset())))
-        }
-        Heap::MultiInsert(_) => None,
+        Heap::Delete(delete) => Some(Action::Delete((page, delete.offset()))),
     }
 }
 
@@ -307,11 +274,8 @@ fn inplace(change: &Inplace<'_>, record: &Record<'_>, files: &CatalogFiles) -> O
     };
     let limit = data.get(record.dialect().catalogs.datconnlimit..).and_then(read);
     let disables_database = catalog == Followed::Database && limit == Some(BEING_DROPPED);
-    (page.catalog == catalog).then_some(Action::Inplace {
-        place: (page, change.offset()),
-        row,
-        disables_database,
-    })
+    let place = (page, change.offset());
+    (page.catalog == catalog).then_some(Action::Inplace { place, row, disables_database })
 }
 
 fn file_change(record: &Record<'_>) -> Result<Option<Action>> {
@@ -331,9 +295,7 @@ fn file_change(record: &Record<'_>) -> Result<Option<Action>> {
         return Ok(Some(Action::Map(map.mappings().collect())));
     }
     Ok(Database::parse(record)?.map(|change| match change {
-        Database::Create(create) => {
-            Action::CreateDatabase { tablespace: create.tablespace, database: create.database }
-        }
+        Database::Create(create) => Action::CreateDatabase(create),
         Database::FileCopy(copy) => Action::CopyDatabase(copy),
         Database::Drop(removal) => Action::DropDatabase {
             tablespaces: removal.tablespaces().collect(),

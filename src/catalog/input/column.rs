@@ -66,10 +66,8 @@ impl Column {
 impl Patch {
     fn of(part: RowPart<'_>) -> Self {
         let data = part.tuple.column_data();
-        Self {
-            start: part.start,
-            bytes: data[..data.len().min(ATTNAME.end.saturating_sub(part.start))].into(),
-        }
+        let len = data.len().min(ATTNAME.end.saturating_sub(part.start));
+        Self { start: part.start, bytes: data[..len].into() }
     }
 
     pub(crate) fn drops_column(&self) -> bool {
@@ -93,10 +91,8 @@ impl ColumnChange {
             Item::Row(row) => Column::parse(row.tuple().column_data()),
             _ => None,
         };
-        Some(Self::Rows(
-            page,
-            Page::parse(bytes)?.items().map(|(offset, item)| (offset, column(item))).collect(),
-        ))
+        let rows = Page::parse(bytes)?.items().map(|(offset, item)| (offset, column(item)));
+        Some(Self::Rows(page, rows.collect()))
     }
 
     /// The change that a heap record makes, where `page` is its first block. Tuples that are only
@@ -109,10 +105,8 @@ impl ColumnChange {
                 Self::Rows(page, Vec::from_iter(row))
             }
             Heap::MultiInsert(insert) => {
-                let rows = insert
-                    .tuples()
-                    .map_while(Result::ok)
-                    .map(|row| Column::parse(row.column_data()));
+                let tuples = insert.tuples().map_while(Result::ok);
+                let rows = tuples.map(|row| Column::parse(row.column_data()));
                 Self::Rows(page, insert.offsets().zip(rows).collect())
             }
             Heap::Update(update) => Self::Update {

@@ -402,13 +402,8 @@ pub(crate) fn rows_of(
                     return None;
                 }
                 let row = Row::whole(catalog, dialect, tuple.column_data())?;
-                rows.push(PageTuple {
-                    offset,
-                    xmin: stored.xmin(),
-                    writer: stored.writer(),
-                    remover: stored.remover(),
-                    row,
-                });
+                let (xmin, writer, remover) = (stored.xmin(), stored.writer(), stored.remover());
+                rows.push(PageTuple { offset, xmin, writer, remover, row });
             }
             Item::Malformed => return None,
             _ => {}

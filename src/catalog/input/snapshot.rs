@@ -93,7 +93,7 @@ pub(crate) fn dialect_of(files: &DataFiles, path: &Path) -> Result<&'static Dial
     let unknown = || {
         bad("this development build's control file has an unknown layout, so names need its WAL too").in_file(path)
     };
-    reading.sound_control(path, failures)?.dialect.ok_or_else(unknown)
+    reading.sound_control(path, &failures)?.dialect.ok_or_else(unknown)
 }
 
 /// A catalog page that is truncated, malformed or fails its checksum.
@@ -154,7 +154,7 @@ impl Snapshot {
             let failures = data.read(dialect.catalog_version, &wants, &mut take);
             fail_at_machine_fault(&failures)?;
             if pass == 0 {
-                reading.sound_control(path, failures.clone())?;
+                reading.sound_control(path, &failures)?;
             }
             for failure in failures {
                 if !warnings.iter().any(|known| failure.is_same_as(known)) {
@@ -176,7 +176,7 @@ impl Snapshot {
                 break;
             }
         }
-        let control = reading.sound_control(path, Vec::new())?;
+        let control = reading.sound_control(path, &[])?;
         let is_class = |page: &BadPage| page.file.ends_with("1259");
         if (dialect.is_development || control.is_development())
             && reading.bad_pages.iter().any(is_class)
@@ -271,14 +271,13 @@ impl Snapshot {
 }
 
 impl SnapshotReader {
-    fn sound_control(&self, path: &Path, failures: Vec<Error>) -> Result<ControlFile> {
-        let Some(control) = &self.control else {
-            return Err(failures
-                .into_iter()
-                .next()
-                .unwrap_or_else(|| bad("there is no global/pg_control in it").in_file(path)));
-        };
-        control.flaw.clone().map_or(Ok(control.clone()), Err)
+    /// The control file, if one was read and has no flaw. `failures` may say why none was read.
+    fn sound_control(&self, path: &Path, failures: &[Error]) -> Result<ControlFile> {
+        match (&self.control, failures) {
+            (Some(control), _) => control.clone().checked(),
+            (None, [failure, ..]) => Err(failure.clone()),
+            (None, []) => Err(bad("there is no global/pg_control in it").in_file(path)),
+        }
     }
 
     fn take_control(&mut self, label: &Path, input: Stream<'_>) -> Result<()> {
@@ -314,21 +313,16 @@ impl SnapshotReader {
             }
             DataFile::Map { tablespace, database } => {
                 let bytes = head(input, Image::PAGE_SIZE as u64)?;
-                let map = RelMap::of_file(database, tablespace, &bytes);
-                self.mappings.extend(
-                    map.ok_or_else(|| bad("the relation map (pg_filenode.map) is damaged"))?
-                        .mappings(),
-                );
+                let damaged = || bad("the relation map (pg_filenode.map) is damaged");
+                let map = RelMap::of_file(database, tablespace, &bytes).ok_or_else(damaged)?;
+                self.mappings.extend(map.mappings());
             }
             DataFile::Relation { file, segment } => {
                 if let Some(catalog) = files.get(file) {
                     self.catalogs.insert((file.database, catalog));
-                    let first = PageId {
-                        catalog,
-                        file,
-                        number: segment.saturating_mul(PAGES_IN_SEGMENT).saturating_add(first_page),
-                    };
-                    self.take_pages(first, label, input, dialect)?;
+                    let number =
+                        segment.saturating_mul(PAGES_IN_SEGMENT).saturating_add(first_page);
+                    self.take_pages(PageId { catalog, file, number }, label, input, dialect)?;
                 }
             }
         }
@@ -360,10 +354,8 @@ impl SnapshotReader {
                         rows.shrink_to_fit();
                     }
                     let fails_checksum = (!passes_checksum(page, number)).then(|| label.to_owned());
-                    self.pages.push((
-                        SnapshotPage { lsn, id: PageId { number, ..first }, rows },
-                        fails_checksum,
-                    ));
+                    let id = PageId { number, ..first };
+                    self.pages.push((SnapshotPage { lsn, id, rows }, fails_checksum));
                 }
                 None => {
                     let lsn = whole.and_then(Page::parse).map_or(0, |page| page.lsn().0);
@@ -385,11 +377,9 @@ impl SnapshotReader {
                 missing.insert(xid / XIDS_IN_SEGMENT);
                 continue;
             };
+            let byte = log.get((xid % XIDS_IN_SEGMENT / 4) as usize);
             // `TRANSACTION_STATUS_COMMITTED` and `TRANSACTION_STATUS_ABORTED`
-            match log
-                .get((xid % XIDS_IN_SEGMENT / 4) as usize)
-                .map(|byte| byte >> (xid % 4 * 2) & 3)
-            {
+            match byte.map(|byte| byte >> (xid % 4 * 2) & 3) {
                 Some(1) => *hint = Hint::Committed,
                 Some(2) => *hint = Hint::Invalid,
                 _ => {}
@@ -399,11 +389,8 @@ impl SnapshotReader {
     }
 
     fn rewritten_catalogs(&self) -> impl Iterator<Item = (Relation, Followed)> {
-        let classes = self
-            .pages
-            .iter()
-            .map(|(page, _)| page)
-            .filter(|page| page.id.catalog == Followed::Class);
+        let pages = self.pages.iter().map(|(page, _)| page);
+        let classes = pages.filter(|page| page.id.catalog == Followed::Class);
         let listed = classes.flat_map(|page| {
             page.rows.iter().filter_map(|PageTuple { row, .. }| {
                 Some((row.oid()?, Relation { filenode: row.storage()?.1, ..page.id.file }))
