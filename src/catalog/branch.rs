@@ -39,9 +39,8 @@ pub(super) fn fit(mut snapshot: Snapshot, wal: &WalSet) -> Result<Snapshot> {
             let message = format!(
                 "this directory is on timeline {timeline}, whose history parts from this WAL's at {fork}, so only its catalog pages from before that LSN are used; some tables may have no name"
             );
-            snapshot
-                .warnings
-                .push(Error::new(ErrorKind::BadCatalog, message).in_file(&snapshot.path));
+            let warning = Error::new(ErrorKind::BadCatalog, message).in_file(&snapshot.path);
+            snapshot.warnings.push(warning);
         }
         None if timeline > oldest_timeline(wal) => {
             return refuse(format!(
@@ -81,10 +80,8 @@ pub(super) fn fit_list(
             let message = format!(
                 "the server is on timeline {timeline}, whose history file is not with this WAL; if it is a promoted copy, its names may be wrong, so no SQL is based on them"
             );
-            (
-                Some(Arc::new(NameList { settings: None, ..NameList::clone(&list) })),
-                warning(message),
-            )
+            let list = NameList { settings: None, ..Arc::unwrap_or_clone(list) };
+            (Some(Arc::new(list)), warning(message))
         }
         _ => (Some(list), None),
     }

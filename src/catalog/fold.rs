@@ -11,7 +11,7 @@ use super::input::row::Followed;
 use super::input::snapshot::Snapshot;
 use super::list::NameList;
 use super::names::Names;
-use super::resolve::{Certainty, resolve};
+use super::resolve::resolve;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::page::WalFormat;
 use crate::format::record::Record;
@@ -109,11 +109,8 @@ impl CatalogFold {
 
     #[cold]
     fn note_written(&mut self, file: Relation, record: &Record<'_>) {
-        self.history.emit(Change {
-            lsn: record.lsn().0,
-            xid: record.header_xid(),
-            action: Action::WriteFile(file),
-        });
+        let action = Action::WriteFile(file);
+        self.history.emit(Change { lsn: record.lsn().0, xid: record.header_xid(), action });
     }
 
     /// Completes the history. Returns whether a catalog turned out to be in a file whose records
@@ -145,20 +142,17 @@ impl CatalogFold {
             let message = "a catalog was rewritten, and its new pages were missed because this WAL can be read only once; some tables may have no name";
             warnings.push(Error::new(ErrorKind::BadCatalog, message));
         }
-        let (mut certainty, mut missing) = (Certainty::Partial, None);
+        let (mut is_complete, mut missing) = (false, None);
         if let Some(snapshot) = sources.snapshot.as_ref().filter(|it| !it.is_cut_at_fork) {
             let read = Some(self.read.start..self.read_end()).filter(|_| has_read_wal);
             missing = missing_wal(snapshot, history, read, &range);
             warnings.extend(snapshot_warnings(snapshot, history, missing.clone()));
             let has_gap = history.gaps.iter().any(|gap| gap.end > snapshot.redo.0.min(range.start));
-            if self.files.is_for_advice
+            is_complete = self.files.is_for_advice
                 && snapshot.has_catalogs_for_advice
                 && has_read_wal
                 && warnings.is_empty()
-                && !has_gap
-            {
-                certainty = Certainty::Complete;
-            }
+                && !has_gap;
         }
         let unseen = history.unseen_ddl.iter().find(|lsn| range.contains(lsn));
         let event_warning = unseen
@@ -172,8 +166,8 @@ impl CatalogFold {
             settings: of_server.or(snapshot.map(|it| &it.settings)).cloned().unwrap_or_default(),
             warnings,
             lacks_wal: missing.is_some(),
-            event_warnings: Vec::from_iter(event_warning),
-            ..resolve(history, sources.format.dialect, list, range, self.read_end(), certainty)
+            event_warning,
+            ..resolve(history, sources.format.dialect, list, range, self.read_end(), is_complete)
         }
     }
 }
@@ -226,21 +220,15 @@ fn snapshot_warnings(
             "these catalogs are as of {redo}, and the WAL from {start} to {end} is not here or cannot be read; a table that changed in between may have no name, or the name that it has in those catalogs"
         ));
     }
-    messages
-        .into_iter()
-        .map(|message| Error::new(ErrorKind::BadCatalog, message).in_file(&snapshot.path))
-        .collect()
+    let warning = |message| Error::new(ErrorKind::BadCatalog, message).in_file(&snapshot.path);
+    messages.into_iter().map(warning).collect()
 }
 
 /// For each database of the directory, the first essential catalog of which no row was read. The
 /// result is sorted by database OID.
 fn missing_catalogs(snapshot: &Snapshot, history: &History) -> Vec<(Oid, Followed)> {
-    let found: HashSet<_> = history
-        .versions
-        .iter()
-        .filter(|it| it.row.oid().is_some())
-        .map(|it| (it.database, it.catalog))
-        .collect();
+    let with_oid = history.versions.iter().filter(|it| it.row.oid().is_some());
+    let found: HashSet<_> = with_oid.map(|it| (it.database, it.catalog)).collect();
     let listed = history.versions.iter().filter(|it| {
         it.catalog == Followed::Database && it.was_current() && it.seen < snapshot.redo.0
     });

@@ -81,7 +81,9 @@ pub struct Names {
     /// Whether some of the WAL between the directory's catalogs and the range was missing.
     pub(crate) lacks_wal: bool,
     pub(super) warnings: Vec<Error>,
-    pub(super) event_warnings: Vec<Error>,
+    /// Why a list of DDL events may be incomplete. This warning does not imply damage: a
+    /// transaction that began before the start of the WAL is enough to cause it.
+    pub(crate) event_warning: Option<Error>,
 }
 
 /// A relation as of one LSN. Its names are quoted as in SQL, with control characters escaped.
@@ -235,12 +237,6 @@ impl Names {
         &self.warnings
     }
 
-    /// Why a list of DDL events may be incomplete. These warnings do not imply damage: a
-    /// transaction that began before the start of the WAL is enough to cause one.
-    pub(crate) fn event_warnings(&self) -> &[Error] {
-        &self.event_warnings
-    }
-
     /// Lists the files that existed at the end of the range, in the form of a names file.
     pub fn to_list(&self) -> NameList {
         let lsn = Lsn(self.range.end.saturating_sub(1));
@@ -310,10 +306,8 @@ impl Names {
 
     /// Whether the last file with this relfilenode is dropped in the WAL that was read for names.
     pub(crate) fn is_dropped(&self, file: Relation) -> bool {
-        self.files
-            .get(&file)
-            .and_then(|owners| owners.last())
-            .is_some_and(|last| last.lsns.end != u64::MAX)
+        let last = self.files.get(&file).and_then(|owners| owners.last());
+        last.is_some_and(|last| last.lsns.end != u64::MAX)
     }
 
     /// The server's settings, as far as the source of the names has them.
@@ -342,10 +336,8 @@ impl Names {
             .get(owners.partition_point(|owner| owner.lsns.end <= lsn))
             .filter(|it| it.lsns.contains(&lsn));
         let built_in = || self.built_in.get(&relation.filenode).copied();
-        Some((
-            owner.and_then(|owner| owner.object).or_else(built_in)?,
-            owner.map_or(u64::MAX, |it| it.lsns.end),
-        ))
+        let id = owner.and_then(|owner| owner.object).or_else(built_in)?;
+        Some((id, owner.map_or(u64::MAX, |it| it.lsns.end)))
     }
 
     pub(crate) fn name(&self, id: ObjectId, database: Oid, lsn: u64) -> Option<Name<'_>> {
@@ -369,10 +361,8 @@ impl Names {
     pub(crate) fn lineage_at(&self, id: ObjectId, lsn: Lsn) -> impl Iterator<Item = ObjectId> {
         let parent = move |&id: &ObjectId| {
             let Object { table, partition_of, attachments, .. } = &self.objects[id];
-            let then = attachments
-                .iter()
-                .find(|(lsns, _)| lsns.contains(&lsn.0))
-                .map(|(_, parent)| *parent);
+            let attachment = attachments.iter().find(|(lsns, _)| lsns.contains(&lsn.0));
+            let then = attachment.map(|(_, parent)| *parent);
             table.or(then).or(partition_of.filter(|_| attachments.is_empty()))
         };
         std::iter::successors(Some(id), parent).take(MAX_PARTITION_DEPTH)
@@ -381,9 +371,7 @@ impl Names {
     /// Yields `id`, then its table if it is an index or TOAST, then that table's partition
     /// ancestors.
     pub(super) fn lineage(&self, id: ObjectId) -> impl Iterator<Item = ObjectId> {
-        std::iter::successors(Some(id), |&id| {
-            self.objects[id].table.or(self.objects[id].partition_of)
-        })
-        .take(MAX_PARTITION_DEPTH)
+        let parent = |&id: &ObjectId| self.objects[id].table.or(self.objects[id].partition_of);
+        std::iter::successors(Some(id), parent).take(MAX_PARTITION_DEPTH)
     }
 }

@@ -112,10 +112,8 @@ impl Catalog {
     /// If the list is another cluster's. Nothing is added then.
     pub fn list(&mut self, list: impl Into<Arc<NameList>>) -> Result<()> {
         let list = list.into();
-        if let Some((theirs, ours)) = list
-            .system_id
-            .zip(self.0.sources.format.system_id())
-            .filter(|(theirs, ours)| theirs != ours)
+        if let Some((theirs, ours)) = list.system_id.zip(self.0.sources.format.system_id())
+            && theirs != ours
         {
             let message =
                 format!("the names are of the cluster {theirs}, and the WAL is of another, {ours}");
@@ -123,11 +121,9 @@ impl Catalog {
             return Err(error.in_file_if_any(list.path.as_deref()));
         }
         for entry in &list.entries {
-            let catalog = entry
-                .oid
-                .and_then(Followed::with_oid)
-                .filter(|it| it.oid() != entry.relation.filenode);
-            if let Some(catalog) = catalog {
+            if let Some(catalog) = entry.oid.and_then(Followed::with_oid)
+                && catalog.oid() != entry.relation.filenode
+            {
                 Arc::make_mut(&mut self.0.files).add(entry.relation, catalog);
             }
         }

@@ -152,12 +152,8 @@ impl Names {
         selection.objects = (0..self.objects.len())
             .filter(|&id| self.lineage(id).any(|id| tables.contains(&id)))
             .collect();
-        selection.built_in = self
-            .built_in
-            .iter()
-            .filter(|(_, id)| selection.objects.contains(id))
-            .map(|(oid, _)| *oid)
-            .collect();
+        let built_in = self.built_in.iter().filter(|(_, id)| selection.objects.contains(id));
+        selection.built_in = built_in.map(|(oid, _)| *oid).collect();
         self.add_files(&mut selection);
         selection
     }
@@ -196,11 +192,10 @@ impl Names {
 
     fn add_files(&self, selection: &mut Selection) {
         for &file in self.files.keys() {
-            for owner in self
-                .owners_in_range(file)
-                .filter(|it| it.object.is_some_and(|id| selection.objects.contains(&id)))
-            {
-                selection.files.entry(file).or_default().push(owner.lsns.clone());
+            for owner in self.owners_in_range(file) {
+                if owner.object.is_some_and(|id| selection.objects.contains(&id)) {
+                    selection.files.entry(file).or_default().push(owner.lsns.clone());
+                }
             }
         }
     }
@@ -252,11 +247,8 @@ impl Names {
             return Ok(Oid(number));
         }
         let is_it = |(_, name): &(&Oid, &String)| name.trim_matches('"') == typed.trim_matches('"');
-        self.databases
-            .iter()
-            .rfind(is_it)
-            .map(|(oid, _)| *oid)
-            .ok_or_else(|| self.unknown("database", typed))
+        let found = self.databases.iter().rfind(is_it).map(|(oid, _)| *oid);
+        found.ok_or_else(|| self.unknown("database", typed))
     }
 }
 

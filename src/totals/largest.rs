@@ -13,6 +13,13 @@ pub(crate) struct Largest<T> {
     threshold: Option<u64>,
 }
 
+/// Keeps nothing.
+impl<T> Default for Largest<T> {
+    fn default() -> Self {
+        Self::new(0)
+    }
+}
+
 impl<T> Largest<T> {
     pub(crate) fn new(wanted: usize) -> Self {
         Self { wanted, items: Vec::new(), threshold: (wanted == 0).then_some(u64::MAX) }

@@ -165,6 +165,10 @@ impl Event {
         }
     }
 
+    pub(super) fn with_detail(self, detail: String) -> Self {
+        Self { detail: Some(detail), ..self }
+    }
+
     /// Fills in the names of the relation and the database that the event concerns.
     pub(super) fn of(
         self,

@@ -8,7 +8,7 @@ use crate::read::deferred::Sequential;
 use crate::rmgr::xlog::ParameterChange;
 use crate::totals::bytes_by_relation::BytesByRelation;
 use crate::txn::{Ending, Fate, OpenTransactions, Step, Work};
-use crate::types::{Lsn, Relation, Timeline, Timestamp, Xid};
+use crate::types::{Lsn, Relation, Timestamp, Xid};
 
 /// The limit on distinct sets of relfilenodes in `small_deletes`. Beyond it, a small delete is
 /// counted under the one relfilenode that had most of its rows.
@@ -58,16 +58,6 @@ impl EarlierTransactions {
     }
 }
 
-/// A record about the server itself rather than about a transaction.
-#[derive(Clone, Debug)]
-pub(super) enum ServerEvent {
-    RestorePoint(String),
-    /// The previous timeline and the new timeline.
-    Timelines(Timeline, Timeline),
-    Parameters(ParameterChange),
-    FullPageWrites(bool),
-}
-
 /// What is extracted from a record, for `EventLog` to handle in WAL order.
 #[derive(Clone, Debug)]
 pub(super) enum LogInput {
@@ -81,7 +71,12 @@ pub(super) enum LogInput {
     /// The commit record at this LSN, whose `Step` follows, changed the catalogs. It may therefore
     /// be the recovery target of a DDL event.
     DdlCommit(Lsn),
-    ServerEvent(Box<(Lsn, Option<Timestamp>, ServerEvent)>),
+    /// An event of the server itself rather than of a transaction.
+    ServerEvent(Box<Event>),
+    /// An `XLOG_PARAMETER_CHANGE` record, whose event depends on the previous such record.
+    Parameters(Lsn, Box<ParameterChange>),
+    /// The time of a checkpoint that begins no timeline, and so is not listed.
+    Time(Timestamp),
 }
 
 /// The rows that one committed transaction deleted, or updated, in each relfilenode. They are
@@ -129,8 +124,12 @@ pub(super) struct EventLog {
     pub(super) timed_targets: Vec<(Lsn, Timestamp)>,
 }
 
+/// A Boolean setting's value as the server spells it.
+pub(super) fn switch(is_on: bool) -> &'static str {
+    if is_on { "on" } else { "off" }
+}
+
 fn settings(of: &ParameterChange) -> [String; 8] {
-    let switch = |is_on| if is_on { "on" } else { "off" };
     [
         format!("wal_level = {}", of.wal_level),
         format!("max_connections = {}", of.max_connections),
@@ -183,14 +182,8 @@ impl EventLog {
             [(EventKind::Update, changed.updated), (EventKind::Delete, changed.deleted)]
         {
             if rows.total() >= self.least_rows {
-                self.bulks.push(BulkChange {
-                    kind,
-                    xid,
-                    lsn,
-                    time,
-                    was_prepared,
-                    rows: rows.largest_first(),
-                });
+                let rows = rows.largest_first();
+                self.bulks.push(BulkChange { kind, xid, lsn, time, was_prepared, rows });
             } else if kind == EventKind::Delete && rows.total() > 0 {
                 self.add_small_delete(rows.largest_first(), lsn);
             }
@@ -212,39 +205,19 @@ impl EventLog {
         totals.lsn = lsn;
     }
 
-    fn add_server_event(&mut self, lsn: Lsn, time: Option<Timestamp>, logged: ServerEvent) {
+    fn add_server_event(&mut self, event: Event) {
         // A checkpoint has the time of its start, which may be before the last commit.
-        self.clock = self.clock.max(time);
-        let mut event = Event::new(EventKind::ParameterChange, lsn, time.or(self.clock));
-        match logged {
-            ServerEvent::RestorePoint(name) => {
-                (event.kind, event.label, event.name) =
-                    (EventKind::RestorePoint, Some(name.clone()), Some(name))
-            }
-            ServerEvent::Timelines(before, after) if before == after => return,
-            ServerEvent::Timelines(before, after) => {
-                (event.kind, event.detail) =
-                    (EventKind::Promotion, Some(format!("timeline {before} to {after}")))
-            }
-            // `XLOG_PARAMETER_CHANGE` has all its settings, changed or not, so list only those that
-            // differ from the previous such record.
-            ServerEvent::Parameters(now) => {
-                let before = self
-                    .parameters
-                    .replace(now)
-                    .map(|before| settings(&before))
-                    .unwrap_or_default();
-                event.detail = Some(
-                    Vec::from_iter(settings(&now).into_iter().filter(|it| !before.contains(it)))
-                        .join(", "),
-                );
-            }
-            ServerEvent::FullPageWrites(is_on) => {
-                event.detail =
-                    Some(format!("full_page_writes = {}", if is_on { "on" } else { "off" }))
-            }
-        }
-        self.server_events.push(event);
+        self.clock = self.clock.max(event.time);
+        self.server_events.push(Event { time: event.time.or(self.clock), ..event });
+    }
+
+    /// `XLOG_PARAMETER_CHANGE` has all its settings, changed or not, so this lists only those that
+    /// differ from the previous such record.
+    fn change_parameters(&mut self, lsn: Lsn, now: ParameterChange) {
+        let before = self.parameters.replace(now).as_ref().map(settings).unwrap_or_default();
+        let changed = Vec::from_iter(settings(&now).into_iter().filter(|it| !before.contains(it)));
+        let event = Event::new(EventKind::ParameterChange, lsn, None);
+        self.add_server_event(event.with_detail(changed.join(", ")));
     }
 }
 
@@ -267,7 +240,9 @@ impl Sequential for EventLog {
             }
             LogInput::Step(Step::Link { .. }) => {}
             LogInput::DdlCommit(lsn) => self.last_ddl_commit = lsn,
-            LogInput::ServerEvent(logged) => self.add_server_event(logged.0, logged.1, logged.2),
+            LogInput::ServerEvent(event) => self.add_server_event(*event),
+            LogInput::Parameters(lsn, now) => self.change_parameters(lsn, *now),
+            LogInput::Time(time) => self.clock = self.clock.max(Some(time)),
         }
     }
 }

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use event::{Event, EventKind};
-use log::{BulkChange, EventLog, LogInput, ServerEvent};
+use log::{BulkChange, EventLog, LogInput, switch};
 pub use recipe::{Archived, Recovery};
 
 use crate::catalog::ddl::{Ddl, DdlKind};
@@ -93,7 +93,7 @@ impl Events {
             );
             Error::new(ErrorKind::EarlierTransaction, message).at(lsn.0)
         });
-        warning.into_iter().chain(names.event_warnings().iter().cloned()).collect()
+        warning.into_iter().chain(names.event_warning.clone()).collect()
     }
 
     /// The events in the LSN range that the scan read, in WAL order.
@@ -126,10 +126,8 @@ impl Events {
 
     /// The deletes that are too small for [`list`](Self::list).
     pub fn smaller_deletes(&self, names: &Names) -> SmallerDeletes {
-        let tables = self.tables.as_deref();
-        let (mut smaller, Some(log)) = (SmallerDeletes::default(), self.log.state()) else {
-            return SmallerDeletes::default();
-        };
+        let (tables, mut smaller) = (self.tables.as_deref(), SmallerDeletes::default());
+        let Some(log) = self.log.state() else { return smaller };
         let deletes = log.bulks.iter().filter(|bulk| bulk.kind == EventKind::Delete);
         let rows =
             deletes.flat_map(|bulk| of_bulk(bulk, names, tables)).filter_map(|event| event.rows);
@@ -138,12 +136,8 @@ impl Events {
             smaller.rows += rows;
         }
         for (files, totals) in &log.small_deletes {
-            for table in by_table(
-                files.iter().copied().zip(totals.rows.iter().copied()),
-                totals.lsn,
-                names,
-                tables,
-            ) {
+            let files = files.iter().copied().zip(totals.rows.iter().copied());
+            for table in by_table(files, totals.lsn, names, tables) {
                 smaller.count += totals.transactions;
                 smaller.rows += table.rows;
             }
@@ -179,23 +173,35 @@ impl Events {
 
     #[inline(never)]
     fn add_server_event(&mut self, record: &Record<'_>) -> Result<()> {
-        let (time, logged) = match Xlog::parse(record)? {
-            Some(Xlog::RestorePoint(point)) => (
-                Some(point.time()),
-                ServerEvent::RestorePoint(printable(&String::from_utf8_lossy(point.name()))),
-            ),
-            Some(Xlog::EndOfRecovery(end)) => {
-                (Some(end.time()), ServerEvent::Timelines(end.previous_timeline(), end.timeline()))
+        let event = |kind, time| Event::new(kind, record.lsn(), time);
+        let listed = |event| LogInput::ServerEvent(Box::new(event));
+        // A checkpoint's two timelines differ only if it ends a recovery.
+        let promotion = |time, before, after| {
+            if before == after {
+                return LogInput::Time(time);
             }
-            // The two timelines differ only in an end-of-recovery checkpoint.
-            Some(Xlog::Checkpoint(it)) => {
-                (Some(it.time()), ServerEvent::Timelines(it.previous_timeline(), it.timeline()))
-            }
-            Some(Xlog::ParameterChange(change)) => (None, ServerEvent::Parameters(change)),
-            Some(Xlog::FullPageWrites(is_on)) => (None, ServerEvent::FullPageWrites(is_on)),
-            _ => return Ok(()),
+            let detail = format!("timeline {before} to {after}");
+            listed(event(EventKind::Promotion, Some(time)).with_detail(detail))
         };
-        self.log.emit(LogInput::ServerEvent(Box::new((record.lsn(), time, logged))));
+        self.log.emit(match Xlog::parse(record)? {
+            Some(Xlog::RestorePoint(point)) => {
+                let name = Some(printable(&String::from_utf8_lossy(point.name())));
+                let event = event(EventKind::RestorePoint, Some(point.time()));
+                listed(Event { label: name.clone(), name, ..event })
+            }
+            Some(Xlog::EndOfRecovery(it)) => {
+                promotion(it.time(), it.previous_timeline(), it.timeline())
+            }
+            Some(Xlog::Checkpoint(it)) => {
+                promotion(it.time(), it.previous_timeline(), it.timeline())
+            }
+            Some(Xlog::ParameterChange(now)) => LogInput::Parameters(record.lsn(), Box::new(now)),
+            Some(Xlog::FullPageWrites(is_on)) => {
+                let detail = format!("full_page_writes = {}", switch(is_on));
+                listed(event(EventKind::ParameterChange, None).with_detail(detail))
+            }
+            _ => return Ok(()),
+        });
         Ok(())
     }
 }
@@ -259,8 +265,9 @@ fn of_bulk(bulk: &BulkChange, names: &Names, tables: Option<&Selection>) -> Vec<
 }
 
 fn of_ddl(ddl: &Ddl, names: &Names) -> Event {
-    let name_at = |lsn| ddl.object.and_then(|id| names.name(id, ddl.database, lsn));
-    let (before, after) = (name_at(ddl.commit_lsn.0.saturating_sub(1)), name_at(ddl.commit_lsn.0));
+    let name_before = |id| names.name(id, ddl.database, ddl.commit_lsn.0.saturating_sub(1));
+    let before = ddl.object.and_then(name_before);
+    let after = ddl.object.and_then(|id| names.name(id, ddl.database, ddl.commit_lsn.0));
     let (kind, name) = match ddl.kind {
         DdlKind::Create => (EventKind::CreateTable, after),
         DdlKind::Drop => (EventKind::DropTable, before),
@@ -283,9 +290,7 @@ fn of_ddl(ddl: &Ddl, names: &Names) -> Event {
         }
         EventKind::DropIndex | EventKind::DetachPartition => {
             let table = ddl.object.and_then(|id| names.lineage_at(id, ddl.commit_lsn).nth(1));
-            let table = table
-                .and_then(|id| names.name(id, ddl.database, ddl.commit_lsn.0.saturating_sub(1)));
-            event.detail = table.map(|table| format!("of {}", table.name()));
+            event.detail = table.and_then(name_before).map(|table| format!("of {}", table.name()));
         }
         EventKind::DropTable if name.is_none() => {
             let first = event.label.take().unwrap_or_else(|| "a file".to_owned());

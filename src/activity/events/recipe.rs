@@ -66,10 +66,7 @@ fn plain_archive(wal: &WalSet) -> Option<PathBuf> {
 impl Recovery {
     /// Finds the timeline and the unarchived segments for a restore that replays this WAL.
     pub(super) fn through(wal: &WalSet) -> Self {
-        let statuses = wal
-            .segments()
-            .iter()
-            .map(|segment| (segment.start..segment.end, status_of(wal, segment)));
+        let statuses = wal.segments().iter().map(|it| (it.start..it.end, status_of(wal, it)));
         let timeline = wal.history.newest_first().next().map(|(timeline, _)| timeline);
         Self {
             timeline,

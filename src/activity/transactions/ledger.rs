@@ -129,7 +129,7 @@ impl Activity {
 }
 
 /// The open transactions, the totals of the ended transactions, and the largest of the ended ones.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Ledger {
     open: OpenTransactions<OpenWork>,
     newest: Option<Xid>,
@@ -148,12 +148,8 @@ impl Transaction {
     fn add(&mut self, activity: &Activity) {
         let [inserted, updated, deleted] = activity.rows.map(u64::from);
         let rows = Rows { inserted, updated, deleted };
-        self.effort += Effort {
-            records: activity.records.into(),
-            bytes: activity.bytes,
-            rows,
-            ..Effort::default()
-        };
+        let (records, bytes) = (activity.records.into(), activity.bytes);
+        self.effort += Effort { records, bytes, rows, ..Effort::default() };
         self.extend_span(activity.span);
         self.last = activity.last;
         self.origin = self.origin.or(activity.origin);
@@ -213,14 +209,7 @@ impl Sequential for Ledger {
 
 impl Ledger {
     pub(super) fn new(wanted: usize) -> Self {
-        Self {
-            open: OpenTransactions::default(),
-            newest: None,
-            first_new: None,
-            keeps_all: true,
-            largest: Largest::new(wanted),
-            totals: Summary::default(),
-        }
+        Self { keeps_all: true, largest: Largest::new(wanted), ..Self::default() }
     }
 
     #[inline]
@@ -234,10 +223,9 @@ impl Ledger {
         const FAR: u32 = 1 << 30;
         if self.newest.is_none_or(|newest| newest.precedes(xid)) {
             self.newest = Some(xid);
-            if let Some(first) =
-                self.first_new.as_mut().filter(|first| first.precedes(Xid(xid.0.wrapping_sub(FAR))))
-            {
-                *first = Xid(xid.0.wrapping_sub(FAR));
+            let oldest = Xid(xid.0.wrapping_sub(FAR));
+            if self.first_new.is_some_and(|first| first.precedes(oldest)) {
+                self.first_new = Some(oldest);
             }
         }
         self.first_new.is_none_or(|first| xid.precedes(first))

@@ -90,28 +90,24 @@ impl Transactions {
             }
         }
         let rows = [rows.inserted, rows.updated, rows.deleted].map(|count| count as u32);
-        let commit = end_time(record).filter(|_| is_plain_commit);
-        let (span, last, origin) =
-            ((record.lsn(), record.end_lsn()), record.lsn(), record.origin());
         let activity = Activity {
             xid,
-            span,
-            last,
+            span: (record.lsn(), record.end_lsn()),
+            last: record.lsn(),
             records: 1,
             bytes,
             rows,
             table,
             table_bytes,
-            origin,
-            commit,
+            origin: record.origin(),
+            commit: end_time(record).filter(|_| is_plain_commit),
         };
-        let is_merged = match self.ledger.last_noted() {
-            Some(LedgerInput::Activity(last)) => last.merge(&activity),
-            _ => false,
-        };
-        if !is_merged {
-            self.ledger.emit(LedgerInput::Activity(activity));
+        if let Some(LedgerInput::Activity(last)) = self.ledger.last_noted()
+            && last.merge(&activity)
+        {
+            return Ok(());
         }
+        self.ledger.emit(LedgerInput::Activity(activity));
         Ok(())
     }
 

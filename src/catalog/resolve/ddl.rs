@@ -76,29 +76,23 @@ pub(crate) fn find(resolver: &Resolver<'_>) -> Vec<Ddl> {
         all.extend(unexplained_drops(commit, resolver, is_table));
         all.extend(dropped_columns(commit, resolver));
         for &file in &commit.emptied {
-            let object = resolver
-                .names
-                .object_at(file, commit.lsn)
-                .map(|(id, _)| id)
-                .filter(|&id| is_table(id));
-            let before = object
-                .and_then(|id| resolver.classes.all.get(id)?.at(commit.lsn.saturating_sub(1)));
-            all.extend(object.map(|_| Ddl {
+            let object = resolver.names.object_id(file, Lsn(commit.lsn));
+            let Some(id) = object.filter(|&id| is_table(id)) else { continue };
+            let before =
+                resolver.classes.all.get(id).and_then(|it| it.at(commit.lsn.saturating_sub(1)));
+            all.push(Ddl {
                 object,
                 file: Some(file),
                 new_file: Some(file),
                 estimated_rows: before.and_then(|version| version.row.estimated_rows),
                 ..Ddl::new(DdlKind::Truncate, commit, file.database)
-            }));
+            });
         }
         if let Some(dropped) = commit.dropped_database {
             // `DROP DATABASE` first marks the database as invalid. A restore must stop before that
             // record, or nobody can connect to the restored database.
-            let versions = resolver
-                .databases
-                .at(Oid(0), dropped.database, dropped.lsn)
-                .into_iter()
-                .flat_map(|it| &it.versions);
+            let database = resolver.databases.at(Oid(0), dropped.database, dropped.lsn);
+            let versions = database.into_iter().flat_map(|it| &it.versions);
             let disabled = versions.filter_map(|version| version.disabled_at).min();
             all.push(Ddl {
                 target_lsn: Lsn(disabled.unwrap_or(dropped.lsn)),
@@ -111,15 +105,13 @@ pub(crate) fn find(resolver: &Resolver<'_>) -> Vec<Ddl> {
     leave_out_side_effects(&mut all, resolver);
     // A `CONCURRENTLY` statement takes the index or partition out of use in its first transaction,
     // so a restore must stop before that commit and not before the last.
-    for ddl in all
-        .iter_mut()
-        .filter(|ddl| matches!(ddl.kind, DdlKind::DropIndex | DdlKind::DetachPartition))
-    {
-        let steps =
-            ddl.object.and_then(|id| resolver.first_phase_commits.get(&id)).into_iter().flatten();
-        let is_last_step_of = |step: &&u64| **step < ddl.commit_lsn.0;
-        ddl.target_lsn =
-            steps.filter(is_last_step_of).max().map_or(ddl.target_lsn, |&step| Lsn(step));
+    for ddl in &mut all {
+        if matches!(ddl.kind, DdlKind::DropIndex | DdlKind::DetachPartition)
+            && let Some(steps) = ddl.object.and_then(|id| resolver.first_phase_commits.get(&id))
+            && let Some(&step) = steps.iter().filter(|&&step| step < ddl.commit_lsn.0).max()
+        {
+            ddl.target_lsn = Lsn(step);
+        }
     }
     all
 }
@@ -135,32 +127,22 @@ fn leave_out_side_effects(all: &mut Vec<Ddl>, resolver: &Resolver<'_>) {
         HashSet::from_iter(all.iter().filter(|ddl| ddl.kind == Drop).map(|ddl| ddl.commit_lsn));
     all.retain(|ddl| {
         let (lsn, Some(id)) = (ddl.commit_lsn, ddl.object) else { return true };
-        let has =
-            |kinds: &[DdlKind], id| kinds.iter().any(|&kind| done.contains(&(lsn, kind, Some(id))));
-        let is_dropped = |id: ObjectId| {
-            resolver
-                .classes
-                .all
-                .get(id)
-                .is_some_and(|object_history| object_history.dropped == Some(lsn.0))
-        };
+        let has = |kind, id| done.contains(&(lsn, kind, Some(id)));
+        // Whether this commit drops a relation, or `None` if no pg_class row of it is known.
+        let drops = |id: ObjectId| Some(resolver.classes.all.get(id)?.dropped == Some(lsn.0));
+        let is_new_or_dropped = has(Create, id) || drops(id) == Some(true);
         match ddl.kind {
             // From PostgreSQL 17, `CREATE MATERIALIZED VIEW` fills the view by a refresh, which
             // looks like a rewrite.
-            Rewrite => !has(&[Create, Truncate], id) && !is_dropped(id),
-            Truncate | DetachPartition => !has(&[Create], id) && !is_dropped(id),
+            Rewrite => !is_new_or_dropped && !has(Truncate, id),
+            Truncate | DetachPartition => !is_new_or_dropped,
             DropColumn => {
                 let mut parents = names.lineage_at(id, lsn).skip(1);
-                !has(&[Create], id)
-                    && !is_dropped(id)
-                    && !parents.any(|parent| has(&[DropColumn], parent))
+                !is_new_or_dropped && !parents.any(|parent| has(DropColumn, parent))
             }
             DropIndex => {
-                let table =
-                    names.objects[id].table.and_then(|table| resolver.classes.all.get(table));
-                let goes_with_table =
-                    table.map_or(with_drops.contains(&lsn), |table| table.dropped == Some(lsn.0));
-                !goes_with_table
+                let goes_with_table = names.objects[id].table.and_then(drops);
+                !goes_with_table.unwrap_or(with_drops.contains(&lsn))
             }
             _ => true,
         }
@@ -195,8 +177,7 @@ fn dropped_columns(commit: &Commit, resolver: &Resolver<'_>) -> Vec<Ddl> {
             all.push(Ddl { object, ..Ddl::new(DdlKind::DropColumn, commit, column.database) });
             all.len() - 1
         });
-        let spell =
-            |name| resolver.spelling.identifier(name, resolver.encoding_of(column.database));
+        let spell = |name| resolver.spell(name, column.database);
         all[index].columns.extend(column.name.as_deref().map(spell));
     }
     all
@@ -251,16 +232,10 @@ fn changes_of(
                 // pg_class row. A file created for the table's own row means `TRUNCATE` or
                 // `SET TABLESPACE`.
                 if version.has_new_file() {
-                    let is_moved = old
-                        .file()
-                        .zip(version.file())
-                        .is_some_and(|(old, new)| old.tablespace != new.tablespace);
-                    add(
-                        if is_moved { DdlKind::Rewrite } else { DdlKind::Truncate },
-                        commit,
-                        old,
-                        version,
-                    );
+                    let files = old.file().zip(version.file());
+                    let is_moved = files.is_some_and(|(old, new)| old.tablespace != new.tablespace);
+                    let kind = if is_moved { DdlKind::Rewrite } else { DdlKind::Truncate };
+                    add(kind, commit, old, version);
                 }
             }
             _ => {}
@@ -301,7 +276,7 @@ fn unexplained_drops(
 
     let (mut drops, mut doubtful) = (Vec::new(), Vec::new());
     for &file in commit.unexplained.iter().filter(|file| !known_old.contains(file)) {
-        let object = names.object_at(file, commit.lsn).map(|(id, _)| id);
+        let object = names.object_id(file, Lsn(commit.lsn));
         match object.filter(|&id| names.objects[id].kind.is_some()) {
             // A relation with known pg_class rows has been handled by `changes_of`.
             Some(id) if id < resolver.classes.all.len() => {}

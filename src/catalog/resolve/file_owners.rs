@@ -85,25 +85,16 @@ impl<'h> FileOwners<'h> {
         is_final: bool,
     ) {
         let is_sure = !matches!(version.origin, Origin::Found) || version.was_current();
-        let rank = ClaimRank {
-            is_final,
-            is_sure,
-            is_within_wal: version.seen <= self.end,
-            seen: version.seen,
-        };
+        let is_within_wal = version.seen <= self.end;
+        let rank = ClaimRank { is_final, is_sure, is_within_wal, seen: version.seen };
         let was_dead = version.death == Death::Earlier || version.birth == Birth::Aborted;
         if is_sure {
             // An unlogged index's file is first logged when the index is built, after its pg_class
             // row is written, and a copied database's files come in any order. So a row that was
             // written or copied in this WAL may claim a file that is created later.
-            self.claim(
-                file,
-                version.as_of,
-                !matches!(version.origin, Origin::Found) || version.is_copy,
-                object,
-                rank,
-            );
-        } else if !was_dead || !rank.is_within_wal {
+            let may_come_later = !matches!(version.origin, Origin::Found) || version.is_copy;
+            self.claim(file, version.as_of, may_come_later, object, rank);
+        } else if !was_dead || !is_within_wal {
             // This pg_class row was only found on a page, and is not known to have been visible. So
             // it may claim only a file that already existed where the WAL starts.
             self.claim(file, 0, false, object, rank);
@@ -111,13 +102,8 @@ impl<'h> FileOwners<'h> {
     }
 
     pub(crate) fn add_mapping(&mut self, file: Relation, lsn: u64, object: ObjectId) {
-        self.claim(
-            file,
-            lsn,
-            false,
-            object,
-            ClaimRank { is_final: true, is_sure: true, is_within_wal: true, seen: u64::MAX },
-        );
+        let rank = ClaimRank { is_final: true, is_sure: true, is_within_wal: true, seen: u64::MAX };
+        self.claim(file, lsn, false, object, rank);
     }
 
     /// The file's owner, provided that its relfilenode was used only once. A name list has no LSN,

@@ -10,9 +10,9 @@ use crate::catalog::spelling::split_unquoted;
 use crate::types::Oid;
 
 impl Resolver<'_> {
-    fn new_object(&mut self, database: Oid) -> ObjectId {
-        self.names.objects.push(Object { database: Some(database), ..Object::default() });
-        self.names.objects.len() - 1
+    /// Whether there is no such relation, or none of its names is known.
+    fn is_nameless(&self, id: Option<ObjectId>) -> bool {
+        id.is_none_or(|id| self.names.objects[id].names.iter().all(|(_, name)| name.is_none()))
     }
 
     /// Finds or adds each entry's object, assigns the entry's file to it, and records the names of
@@ -28,24 +28,23 @@ impl Resolver<'_> {
             let mut unused = None;
             let holder = owners.only(entry.relation).unwrap_or(&mut unused);
             let built_in = self.names.built_in.get(&entry.relation.filenode).copied();
-            let has_no_oid = |id: &ObjectId| self.names.objects[*id].oid.is_none();
+            let has_oid = |id: ObjectId| self.names.objects[id].oid.is_some();
             let is_another_built_in = |id: ObjectId| {
                 let Object { database, names, .. } = &self.names.objects[id];
                 database.is_none()
                     && names.iter().all(|(_, name)| name.as_deref() != Some(&entry.name))
             };
             let id = match (entry.oid, holder.or(built_in)) {
-                (Some(oid), None) => self.object_with(database, oid, u64::MAX),
-                (Some(oid), Some(id)) if !has_no_oid(&id) => {
+                (Some(oid), known) if known.is_none_or(has_oid) => {
                     self.object_with(database, oid, u64::MAX)
                 }
                 // One object represents a system catalog in all databases, but this entry renames
                 // it in only one database, so the entry gets a new object.
                 (None, Some(id)) if is_another_built_in(id) => {
-                    *holder.insert(self.new_object(database))
+                    *holder.insert(self.new_object(database, Object::default()))
                 }
                 (_, Some(id)) => id,
-                (None, None) => self.new_object(database),
+                (_, None) => self.new_object(database, Object::default()),
             };
             let id = self.final_relation(id);
             holder.get_or_insert(id);
@@ -94,25 +93,18 @@ impl Resolver<'_> {
             }
         }
 
-        let is_nameless = |objects: &[Object], id: Option<ObjectId>| {
-            id.is_none_or(|id| objects[id].names.iter().all(|(_, name)| name.is_none()))
-        };
         for (entry, &id) in entries.iter().zip(ids) {
             let database = entry.relation.database;
             // A partitioned table has no file, and so no entry in the list. Its object is created
             // here, when an entry first refers to it by name.
             let mut object_named = |resolver: &mut Self, name| {
                 *by_name.entry((database, name)).or_insert_with(|| {
-                    let id = resolver.new_object(database);
-                    resolver.names.objects[id].names.push((0, Some(name.into())));
-                    resolver.names.objects[id].kind = Some("table".into());
-                    id
+                    let (names, kind) = (vec![(0, Some(name.into()))], Some("table".into()));
+                    resolver.new_object(database, Object { names, kind, ..Object::default() })
                 })
             };
-            if let Some(table) = entry
-                .table
-                .as_deref()
-                .filter(|_| is_nameless(&self.names.objects, self.names.objects[id].table))
+            if let Some(table) = &entry.table
+                && self.is_nameless(self.names.objects[id].table)
             {
                 self.names.objects[id].table =
                     Some(object_named(self, table)).filter(|&table| table != id);
@@ -122,15 +114,14 @@ impl Resolver<'_> {
                 self.names.inherits.entry(id).or_default().push(parent);
             }
             let version = self.classes.all.get(id).and_then(|it| it.at(self.names.range.end));
+            if version.and_then(|it| it.row.is_partition()) == Some(false) {
+                continue;
+            }
             let mut child = id;
-            for parent in entry
-                .partition_of
-                .iter()
-                .filter(|_| version.and_then(|it| it.row.is_partition()) != Some(false))
-            {
+            for parent in &entry.partition_of {
                 let known = self.names.objects[child].partition_of;
                 let parent = match known {
-                    Some(known) if !is_nameless(&self.names.objects, Some(known)) => known,
+                    Some(known) if !self.is_nameless(Some(known)) => known,
                     _ => object_named(self, parent),
                 };
                 self.names.objects[parent].is_partitioned = true;

@@ -67,25 +67,16 @@ pub(super) struct Resolver<'h> {
     pub(super) names: Names,
 }
 
-/// How much of the catalogs is known at the end of the WAL.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Certainty {
-    /// Enough is known to give names, and to find some reasons not to drop an index or make a table
-    /// unlogged (`Obstacle`), but not to prove that there is no such reason.
-    Partial,
-    /// Every catalog that could hold such a reason is known up to the end of the WAL.
-    Complete,
-}
-
 /// Works out the relation names for the LSNs in `range`, from the catalogs' history up to the LSN
-/// `end`.
+/// `end`. `is_complete` means that every catalog that could hold an `Obstacle` is known up to the
+/// end of the WAL. Without that, some obstacles are found, but their absence proves nothing.
 pub(super) fn resolve(
     history: &History,
     dialect: &Dialect,
     list: Option<&NameList>,
     range: Range<u64>,
     end: u64,
-    certainty: Certainty,
+    is_complete: bool,
 ) -> Names {
     let version = dialect.version;
     let mut resolver = Resolver {
@@ -112,7 +103,7 @@ pub(super) fn resolve(
     let listed = resolver.match_listed(entries, &mut owners);
     resolver.add_names();
     resolver.add_listed(entries, &listed);
-    resolver.find_standings(certainty == Certainty::Complete, dialect.has_unlogged_sequences);
+    resolver.find_standings(is_complete, dialect.has_unlogged_sequences);
     if let Some(list) = list.filter(|list| list.settings.is_some()) {
         resolver.take_standings_from(list, &listed);
     }
@@ -128,18 +119,12 @@ impl Resolver<'_> {
     fn add_objects(&mut self, version: PgVersion) {
         let (objects, end) = (&mut self.names.objects, self.names.range.end);
         objects.extend(self.classes.all.iter().map(|object_history| {
+            let relkinds = || object_history.versions.iter().filter_map(|it| it.row.relkind());
             Object {
-                kind: object_history
-                    .versions
-                    .iter()
-                    .find_map(|version| version.row.relkind())
-                    .map(|relkind| kind_of(relkind).into()),
-                is_partitioned: object_history
-                    .versions
-                    .iter()
-                    .any(|version| version.row.relkind() == Some(b'p')),
+                kind: relkinds().next().map(|relkind| kind_of(relkind).into()),
+                is_partitioned: relkinds().any(|relkind| relkind == b'p'),
                 oid: object_history.oid,
-                schema: object_history.at(end).and_then(|version| version.row.reference()),
+                schema: object_history.schema_at(end),
                 database: Some(object_history.database),
                 ..Object::default()
             }
@@ -160,11 +145,8 @@ impl Resolver<'_> {
 
     /// The object for an index into `classes`. A system catalog has one object for all databases.
     pub(super) fn object_of(&self, class: usize) -> ObjectId {
-        self.classes.all[class]
-            .oid
-            .and_then(|oid| self.names.built_in.get(&oid))
-            .copied()
-            .unwrap_or(class)
+        let built_in = self.classes.all[class].oid.and_then(|oid| self.names.built_in.get(&oid));
+        built_in.copied().unwrap_or(class)
     }
 
     /// The lasting relation that a transient one, such as the new heap of a `VACUUM FULL`, is
@@ -175,12 +157,8 @@ impl Resolver<'_> {
 
     /// The object with this OID, if its row is known or something has referred to it.
     pub(super) fn find_object(&self, database: Oid, oid: Oid, lsn: u64) -> Option<ObjectId> {
-        let known = self
-            .names
-            .built_in
-            .get(&oid)
-            .copied()
-            .or_else(|| self.classes.index_at(database, oid, lsn));
+        let built_in = self.names.built_in.get(&oid).copied();
+        let known = built_in.or_else(|| self.classes.index_at(database, oid, lsn));
         known.or_else(|| self.referred_to.get(&(database, oid)).copied())
     }
 
@@ -188,15 +166,16 @@ impl Resolver<'_> {
     /// it.
     fn object_with(&mut self, database: Oid, oid: Oid, lsn: u64) -> ObjectId {
         self.find_object(database, oid, lsn).unwrap_or_else(|| {
-            *self.referred_to.entry((database, oid)).or_insert_with(|| {
-                self.names.objects.push(Object {
-                    oid: Some(oid),
-                    database: Some(database),
-                    ..Object::default()
-                });
-                self.names.objects.len() - 1
-            })
+            let id = self.new_object(database, Object { oid: Some(oid), ..Object::default() });
+            self.referred_to.insert((database, oid), id);
+            id
         })
+    }
+
+    /// Adds a relation of which no pg_class row is known.
+    fn new_object(&mut self, database: Oid, object: Object) -> ObjectId {
+        self.names.objects.push(Object { database: Some(database), ..object });
+        self.names.objects.len() - 1
     }
 
     fn claim_files(&self, owners: &mut FileOwners<'_>) {
@@ -208,9 +187,8 @@ impl Resolver<'_> {
             // file.
             let is_transient_index =
                 is_transient[index] && !self.transient_relations.contains_key(&index);
-            for version in
-                object_history.versions.iter().take(if is_transient_index { 1 } else { usize::MAX })
-            {
+            let claiming = if is_transient_index { 1 } else { usize::MAX };
+            for version in object_history.versions.iter().take(claiming) {
                 if let Some(file) = version.file() {
                     owners.add_row(version, file, object, !is_transient[index]);
                 }
@@ -223,19 +201,17 @@ impl Resolver<'_> {
         }
     }
 
-    pub(super) fn encoding_of(&self, database: Oid) -> Option<u32> {
-        let object_history = self.databases.at(Oid(0), database, self.names.range.end)?;
-        object_history.versions.iter().find_map(|version| version.row.reference()).map(Oid::get)
+    /// Spells a name that is stored in the encoding of `database`.
+    fn spell(&self, name: &[u8], database: Oid) -> String {
+        let object_history = self.databases.at(Oid(0), database, self.names.range.end);
+        let mut versions = object_history.into_iter().flat_map(|it| &it.versions);
+        let encoding = versions.find_map(|version| version.row.reference()).map(Oid::get);
+        self.spelling.identifier(name, encoding)
     }
 
     fn schema_name(&self, database: Oid, schema: Oid, lsn: u64) -> Option<String> {
-        match self
-            .schemas
-            .at(database, schema, lsn)
-            .and_then(|it| it.at(lsn))
-            .map(|version| version.row.name())
-        {
-            Some(name) => Some(self.spelling.identifier(name?, self.encoding_of(database))),
+        match self.schemas.at(database, schema, lsn).and_then(|it| it.at(lsn)) {
+            Some(version) => Some(self.spell(version.row.name()?, database)),
             None => self.listed_schemas.get(&(database, schema)).cloned().or_else(|| {
                 SCHEMAS.iter().find(|(oid, _)| *oid == schema).map(|(_, name)| (*name).to_owned())
             }),
@@ -245,19 +221,13 @@ impl Resolver<'_> {
     /// Each qualified name that a relation had, including changes from renaming its schema. Also
     /// returns the schema's OID if the schema's name was unknown at some point.
     fn names_of(&self, object_history: &ObjectHistory<'_>) -> (NameHistory, Option<Oid>) {
-        let mut lsns = Vec::from_iter(object_history.timeline.iter().map(|(since, _)| *since));
-        for schema in
-            object_history.timeline.iter().filter_map(|(_, version)| version.row.reference())
-        {
-            let renames = self
-                .schemas
-                .with_oid(object_history.database, schema)
-                .flat_map(|schema| schema.timeline.iter().skip(1));
-            lsns.extend(
-                renames
-                    .map(|(since, _)| *since)
-                    .filter(|&lsn| object_history.dropped.is_none_or(|dropped| lsn < dropped)),
-            );
+        let ObjectHistory { database, ref timeline, .. } = *object_history;
+        let mut lsns = Vec::from_iter(timeline.iter().map(|(since, _)| *since));
+        for schema in timeline.iter().filter_map(|(_, version)| version.row.reference()) {
+            let schemas = self.schemas.with_oid(database, schema);
+            let renames =
+                schemas.flat_map(|it| it.timeline.iter().skip(1)).map(|(since, _)| *since);
+            lsns.extend(renames.filter(|&lsn| object_history.outlasts(lsn)));
         }
         lsns.sort_unstable();
         lsns.dedup();
@@ -266,17 +236,12 @@ impl Resolver<'_> {
         for lsn in std::iter::once(0).chain(lsns) {
             let name = object_history.at(lsn).and_then(|version| {
                 let (name, schema) = (version.row.name()?, version.row.reference()?);
-                let name =
-                    self.spelling.identifier(name, self.encoding_of(object_history.database));
-                let schema_name = self.schema_name(object_history.database, schema, lsn);
-                if schema_name.is_none() {
+                let name = self.spell(name, database);
+                let Some(schema_name) = self.schema_name(database, schema, lsn) else {
                     unnamed_schema = Some(schema);
-                }
-                Some(
-                    schema_name
-                        .map_or_else(|| name.clone(), |schema| format!("{schema}.{name}"))
-                        .into(),
-                )
+                    return Some(name.into());
+                };
+                Some(format!("{schema_name}.{name}").into())
             });
             if names.last().is_none_or(|(_, last)| *last != name) {
                 names.push((lsn, name));
@@ -312,9 +277,7 @@ impl Resolver<'_> {
             let name =
                 object_history.at(self.names.range.end).and_then(|version| version.row.name());
             if let Some((oid, name)) = object_history.oid.zip(name) {
-                self.names
-                    .databases
-                    .insert(oid, self.spelling.identifier(name, self.encoding_of(oid)));
+                self.names.databases.insert(oid, self.spell(name, oid));
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::catalog::history::{Birth, Death, History, Origin, Version, VersionId};
+use crate::catalog::history::{Birth, History, Origin, Version, VersionId};
 use crate::catalog::input::row::{Followed, changes_part_of_name};
 use crate::catalog::names::as_of;
 use crate::types::Oid;
@@ -29,18 +29,24 @@ impl<'h> ObjectHistory<'h> {
         as_of(&self.timeline, lsn).copied()
     }
 
+    /// The schema of a relation at `lsn`.
+    pub(crate) fn schema_at(&self, lsn: u64) -> Option<Oid> {
+        self.at(lsn)?.row.reference()
+    }
+
+    pub(crate) fn was_partition(&self) -> bool {
+        self.versions.iter().any(|it| it.row.is_partition() == Some(true))
+    }
+
+    /// Whether the object had not been dropped by `lsn`.
+    pub(crate) fn outlasts(&self, lsn: u64) -> bool {
+        self.dropped.is_none_or(|dropped| lsn < dropped)
+    }
+
     fn put_in_order(&mut self, history: &History) {
-        let commit_lsn = |commit: usize| history.commits[commit].lsn;
         for &version in self.versions.iter().filter(|version| version.was_current()) {
-            let since = if let Birth::Committed(commit) = version.birth {
-                commit_lsn(commit)
-            } else {
-                version.seen
-            };
-            self.timeline.push((since, version));
-            if let Death::Deleted(commit) = version.death {
-                self.dropped = Some(commit_lsn(commit));
-            }
+            self.timeline.push((history.written_at(version).unwrap_or(version.seen), version));
+            self.dropped = history.deleted_at(version).or(self.dropped);
         }
         self.timeline.sort_by_key(|(since, _)| *since);
         if self.timeline.is_empty() {
@@ -49,13 +55,9 @@ impl<'h> ObjectHistory<'h> {
             let is_ours = |version: &&&Version| self.born != 0 || version.birth != Birth::Aborted;
             let mut candidates = self.versions.iter().filter(is_ours);
             let last = candidates.next_back();
-            let is_sure = |last: &&&Version| {
-                self.born != 0
-                    || candidates.all(|it| {
-                        (it.row.name(), it.row.reference())
-                            == (last.row.name(), last.row.reference())
-                    })
-            };
+            let name = |version: &'h Version| (version.row.name(), version.row.reference());
+            let is_sure =
+                |last: &&&'h Version| self.born != 0 || candidates.all(|it| name(it) == name(last));
             self.timeline.extend(last.filter(is_sure).map(|&version| (0, version)));
         }
         self.timeline.shrink_to_fit();
@@ -63,7 +65,7 @@ impl<'h> ObjectHistory<'h> {
 }
 
 /// The history of every object in one catalog.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct ObjectHistories<'h> {
     pub(crate) all: Vec<ObjectHistory<'h>>,
     /// For each version of this catalog, the index in `all` of its object.
@@ -74,8 +76,7 @@ pub(crate) struct ObjectHistories<'h> {
 
 impl<'h> ObjectHistories<'h> {
     pub(crate) fn of(history: &'h History, catalog: Followed) -> Self {
-        let mut histories =
-            Self { all: Vec::new(), of_version: HashMap::default(), by_oid: HashMap::default() };
+        let mut histories = Self::default();
         for (id, version) in
             history.versions.iter().enumerate().filter(|(_, it)| it.catalog == catalog)
         {
@@ -87,31 +88,25 @@ impl<'h> ObjectHistories<'h> {
                 }
                 Origin::Insert => None,
             };
-            let index = known.unwrap_or_else(|| {
-                let born = if matches!(version.origin, Origin::Insert) { version.seen } else { 0 };
-                histories.all.push(ObjectHistory {
-                    database,
-                    oid,
-                    born,
-                    versions: Vec::with_capacity(1),
-                    timeline: Vec::new(),
-                    dropped: None,
-                });
-                if let Some(oid) = oid {
-                    histories
-                        .by_oid
-                        .entry((database, oid))
-                        .or_insert_with(|| Vec::with_capacity(1))
-                        .push(histories.all.len() - 1);
-                }
-                histories.all.len() - 1
-            });
+            let index = known.unwrap_or_else(|| histories.add_object(version));
             histories.all[index].versions.push(version);
             histories.of_version.insert(id, index);
         }
         histories.all.iter_mut().for_each(|it| it.put_in_order(history));
         histories.forget_names_before_untraced_renames(history);
         histories
+    }
+
+    /// Starts the history of the object that `first` describes, and returns its index in `all`.
+    fn add_object(&mut self, first: &Version) -> usize {
+        let (index, database, oid) = (self.all.len(), first.database, first.row.oid());
+        let born = if matches!(first.origin, Origin::Insert) { first.seen } else { 0 };
+        let (versions, timeline) = (Vec::with_capacity(1), Vec::new());
+        self.all.push(ObjectHistory { database, oid, born, versions, timeline, dropped: None });
+        if let Some(oid) = oid {
+            self.by_oid.entry((database, oid)).or_insert_with(|| Vec::with_capacity(1)).push(index);
+        }
+        index
     }
 
     /// A rewrite of the catalog moves its tuples. So if a row of unknown OID is renamed and the
@@ -125,11 +120,7 @@ impl<'h> ObjectHistories<'h> {
             }
             _ => None,
         }));
-        for object_history in self
-            .all
-            .iter_mut()
-            .filter(|object_history| object_history.born == 0 && object_history.oid.is_some())
-        {
+        for object_history in self.all.iter_mut().filter(|it| it.born == 0 && it.oid.is_some()) {
             let Some(&(seen, first)) = object_history.timeline.first() else { continue };
             let may_be_it = |(since, _, new): &&(u64, &Version, &Version)| {
                 *since < seen

@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::Resolver;
 use super::object_histories::{ObjectHistories, ObjectHistory};
-use crate::catalog::history::{Birth, Commit, Death, Origin, Version};
+use crate::catalog::history::{Birth, Commit, Origin, Version};
 use crate::catalog::input::built_in::PG_TOAST;
 use crate::catalog::input::row::Followed;
 use crate::catalog::names::ObjectId;
@@ -80,11 +80,9 @@ impl Resolver<'_> {
     fn read_indexes(&mut self, indexes: &ObjectHistories<'_>) {
         for (id, object_history) in self.classes.all.iter().enumerate() {
             let seen = object_history.versions[object_history.versions.len() - 1].seen;
-            let Some(index) =
-                object_history.oid.and_then(|oid| indexes.at(object_history.database, oid, seen))
-            else {
-                continue;
-            };
+            let index =
+                object_history.oid.and_then(|oid| indexes.at(object_history.database, oid, seen));
+            let Some(index) = index else { continue };
             let Some(row) = index.at(u64::MAX).map(|version| &version.row) else { continue };
             let obstacles = [
                 (row.flag(), Obstacle::Unique),
@@ -104,11 +102,8 @@ impl Resolver<'_> {
             let is_invalidation = |pair: &&[(u64, &Version)]| {
                 (pair[0].1.row.is_valid(), pair[1].1.row.is_valid()) == (Some(true), Some(false))
             };
-            if let Some(pair) = index
-                .timeline
-                .windows(2)
-                .rfind(is_invalidation)
-                .filter(|_| row.is_valid() == Some(false))
+            if row.is_valid() == Some(false)
+                && let Some(pair) = index.timeline.windows(2).rfind(is_invalidation)
             {
                 self.first_phase_commits.entry(id).or_default().push(pair[1].0);
             }
@@ -127,22 +122,16 @@ impl Resolver<'_> {
             let Some(child) = self.classes.index_at(version.database, child, version.seen) else {
                 continue;
             };
-            let lsn_of = |commit: usize| self.history.commits[commit].lsn;
-            let since =
-                if let Birth::Committed(commit) = version.birth { lsn_of(commit) } else { 0 };
-            let until =
-                if let Death::Deleted(commit) = version.death { lsn_of(commit) } else { u64::MAX };
+            let since = self.history.written_at(version).unwrap_or(0);
+            let until = self.history.deleted_at(version).unwrap_or(u64::MAX);
             if version.row.flag() == Some(true) && since != 0 {
                 self.first_phase_commits.entry(child).or_default().push(since);
             }
-            let is_partition = self.classes.all[child]
-                .versions
-                .iter()
-                .any(|it| it.row.is_partition() == Some(true));
+            let was_partition = self.classes.all[child].was_partition();
             // The transaction that makes a table a child may write to it before committing, so
             // count the inheritance from when its pg_inherits row was written.
             let first_written = if since == 0 { 0 } else { version.seen };
-            if !is_partition && first_written < range.end && range.start <= until {
+            if !was_partition && first_written < range.end && range.start <= until {
                 let parent = self.object_with(version.database, parent, version.seen);
                 self.names.inherits.entry(child).or_default().push(parent);
             }
@@ -152,23 +141,20 @@ impl Resolver<'_> {
     /// Records the LSN range in which each partition was attached to each of its parents.
     fn find_attachments(&mut self, parents: &ObjectHistories<'_>) {
         for index in 0..self.classes.all.len() {
-            let ObjectHistory { database, oid, ref versions, .. } = self.classes.all[index];
-            let was_partition = versions.iter().any(|it| it.row.is_partition() == Some(true));
-            let Some(oid) = oid.filter(|_| was_partition) else { continue };
+            let ObjectHistory { database, oid, .. } = self.classes.all[index];
+            let Some(oid) = oid.filter(|_| self.classes.all[index].was_partition()) else {
+                continue;
+            };
             let mut all = Vec::new();
             for row in parents.with_oid(database, oid) {
                 let Some(version) = row.versions.iter().find(|it| it.was_current()) else {
                     continue;
                 };
-                let since = match (version.origin, version.birth) {
-                    (Origin::Insert, Birth::Committed(commit)) => self.history.commits[commit].lsn,
-                    _ => 0,
-                };
-                let parent = version
-                    .row
-                    .reference()
-                    .map(|oid| self.object_with(database, oid, version.seen));
-                all.extend(parent.map(|parent| (since..=row.dropped.unwrap_or(u64::MAX), parent)));
+                let Some(parent) = version.row.reference() else { continue };
+                let is_inserted = matches!(version.origin, Origin::Insert);
+                let since = self.history.written_at(version).filter(|_| is_inserted).unwrap_or(0);
+                let parent = self.object_with(database, parent, version.seen);
+                all.push((since..=row.dropped.unwrap_or(u64::MAX), parent));
             }
             all.retain(|(lsns, _)| *lsns != (0..=u64::MAX));
             self.names.objects[index].attachments = all.into();
@@ -180,34 +166,18 @@ impl Resolver<'_> {
     fn find_partitions(&mut self, parents: &ObjectHistories<'_>) {
         for index in 0..self.classes.all.len() {
             let object_history = &self.classes.all[index];
-            let database = object_history.database;
-            let lsn = object_history
-                .dropped
-                .unwrap_or(u64::MAX)
-                .min(self.names.range.end)
-                .saturating_sub(1);
+            let ObjectHistory { database, oid, dropped, ref versions, .. } = *object_history;
+            let lsn = dropped.unwrap_or(u64::MAX).min(self.names.range.end).saturating_sub(1);
             // A child by plain inheritance is a table of its own.
-            let Some(oid) = object_history.oid.filter(|_| {
-                object_history.at(lsn).and_then(|it| it.row.is_partition()) == Some(true)
-            }) else {
-                continue;
-            };
-            let rows = || {
-                parents
-                    .with_oid(database, oid)
-                    .filter(|row| row.dropped.is_none_or(|dropped| lsn < dropped))
-            };
+            let is_partition = object_history.at(lsn).and_then(|it| it.row.is_partition());
+            let Some(oid) = oid.filter(|_| is_partition == Some(true)) else { continue };
+            let rows = || parents.with_oid(database, oid).filter(|row| row.outlasts(lsn));
+            let committed = rows().find(|row| row.versions.iter().any(|it| it.was_current()));
             // If the partition's creation never committed, its pg_inherits row did not either, so
             // accept an uncommitted row.
-            let row =
-                rows().find(|row| row.versions.iter().any(|it| it.was_current())).or_else(|| {
-                    rows().next().filter(|_| {
-                        object_history
-                            .versions
-                            .iter()
-                            .all(|it| matches!(it.birth, Birth::Aborted | Birth::Unsettled))
-                    })
-                });
+            let never_committed =
+                versions.iter().all(|it| matches!(it.birth, Birth::Aborted | Birth::Unsettled));
+            let row = committed.or_else(|| rows().next().filter(|_| never_committed));
             if let Some(parent) = row.and_then(|row| row.versions[0].row.reference()) {
                 self.names.objects[index].partition_of =
                     Some(self.object_with(database, parent, lsn));
@@ -252,11 +222,8 @@ impl Resolver<'_> {
         }
         // If the commit also touched a relation that got no new file, an index here may come from a
         // `REINDEX` of that relation, so the pairs cannot be trusted.
-        let is_toast = |oid| {
-            self.classes
-                .at(database, oid, commit.lsn)
-                .is_some_and(|object_history| table_in_name(object_history).is_some())
-        };
+        let is_toast =
+            |oid| self.classes.at(database, oid, commit.lsn).and_then(table_in_name).is_some();
         if !commit.touched.iter().all(|&oid| explained.contains(&Some(oid)) || is_toast(oid)) {
             pairs.clear();
         }

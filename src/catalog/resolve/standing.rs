@@ -89,10 +89,8 @@ impl Resolver<'_> {
                 Followed::Depend => {
                     let object = |oid| self.classes.index_at(*database, oid?, u64::MAX);
                     if row.is_of_a_default() {
-                        defaults
-                            .entry((*database, row.oid()))
-                            .or_default()
-                            .extend(object(row.reference()));
+                        let relations = defaults.entry((*database, row.oid())).or_default();
+                        relations.extend(object(row.reference()));
                     } else if !row.is_of_a_relation() {
                         obstacles.used.extend(object(row.reference()));
                     } else if let Some((sequence, table)) =
@@ -140,7 +138,7 @@ impl Resolver<'_> {
         }
         let is_published = |id: ObjectId| {
             let Some(object_history) = self.classes.all.get(id) else { return false };
-            let schema = object_history.at(u64::MAX).and_then(|it| it.row.reference());
+            let schema = object_history.schema_at(u64::MAX);
             object_history
                 .oid
                 .is_some_and(|oid| obstacles.published_tables.contains(&(database, oid)))
@@ -166,17 +164,12 @@ impl Resolver<'_> {
             b'i' => self.ordinary_indexes.contains(&id),
             kind => kind == b'r',
         };
-        let name_of = |object_history: Option<&ObjectHistory<'_>>| {
-            last_version(object_history?)?.row.name().map(<[u8]>::to_vec)
-        };
         let parts = [
-            name_of(self.databases.at(Oid(0), database, u64::MAX))?,
-            name_of(self.schemas.at(database, row.reference()?, u64::MAX))?,
-            row.name()?.to_vec(),
+            last_version(self.databases.at(Oid(0), database, u64::MAX)?)?.row.name()?,
+            last_version(self.schemas.at(database, row.reference()?, u64::MAX)?)?.row.name()?,
+            row.name()?,
         ];
-        is_known.then(|| {
-            parts.map(|part| self.spelling.identifier(&part, self.encoding_of(database))).join(".")
-        })
+        is_known.then(|| parts.map(|part| self.spell(part, database)).join("."))
     }
 
     /// Decides again which indexes can be dropped and which tables can be made unlogged, this time

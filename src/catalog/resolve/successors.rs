@@ -30,12 +30,8 @@ impl<'h> Resolver<'h> {
                 if let (Origin::Update { previous, .. }, Birth::Committed(commit)) =
                     (new.origin, new.birth)
                 {
-                    updates.push(Update {
-                        commit,
-                        class,
-                        old: &self.history.versions[previous],
-                        new,
-                    });
+                    let old = &self.history.versions[previous];
+                    updates.push(Update { commit, class, old, new });
                 }
             }
         }
@@ -102,9 +98,8 @@ impl<'h> Resolver<'h> {
         for old in
             indexes().filter(|update| update.new.row.name().is_some_and(is_name_of_replaced_index))
         {
-            if let Some(&new) = name(old.old)
-                .and_then(|name| by_new_name.get(&name))
-                .filter(|&&new| new != old.class)
+            if let Some(&new) = name(old.old).and_then(|name| by_new_name.get(&name))
+                && new != old.class
             {
                 self.transient_relations.insert(old.class, new);
                 self.rebuilt.push((old.class, new, self.history.commits[old.commit].lsn));
