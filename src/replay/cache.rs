@@ -12,7 +12,7 @@ use crate::format::page::PAGE;
 use crate::format::record::Record;
 use crate::read::deferred::{Deferred, Sequential};
 use crate::read::fold::Fold;
-use crate::rmgr::storage::Storage;
+use crate::rmgr::storage::{Storage, Truncate};
 use crate::txn;
 use crate::types::{Fork, Relation};
 
@@ -211,13 +211,10 @@ impl Fold for BufferCache {
         }
         let may_look_up = record.dialect().looks_up_dropped_buffers;
         if record.kind() == Kind::StorageTruncate
-            && let Some(Storage::Truncate(it)) = Storage::parse(record)?
+            && let Some(Storage::Truncate(Truncate { relation, pages_left, .. })) =
+                Storage::parse(record)?
         {
-            self.emit(BufferEvent::Truncate {
-                relation: it.relation,
-                pages_left: it.pages_left,
-                may_look_up,
-            });
+            self.emit(BufferEvent::Truncate { relation, pages_left, may_look_up });
         }
         let relations = txn::dropped_files(record)?;
         if !relations.is_empty() {

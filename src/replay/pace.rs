@@ -1,7 +1,5 @@
 //! Simulates a standby that receives the WAL at the rate at which it was written.
 
-use std::sync::Arc;
-
 use super::profile::{Phase, Profile};
 use super::work::{Cost, Work};
 use crate::error::Result;
@@ -39,9 +37,9 @@ impl KeepingUp {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct Standby {
-    profile: Arc<Profile>,
+    profile: Profile,
     /// The first WAL timestamp seen in the latest wall-clock second. `work` is the redo work of the
     /// records since that timestamp.
     last: Option<Timestamp>,
@@ -101,16 +99,8 @@ pub struct Pace {
 impl Pace {
     /// Simulates a standby whose replay costs are those of `profile`.
     pub fn new(profile: &Profile) -> Self {
-        let (work, result) = Default::default();
-        let standby = Standby {
-            profile: Arc::new(profile.clone()),
-            last: None,
-            work,
-            window: (0, 0.0),
-            lag: 0.0,
-            result,
-        };
-        Self { standby: Deferred::new(standby), work, noted_second: None }
+        let standby = Standby { profile: profile.clone(), ..Standby::default() };
+        Self { standby: Deferred::new(standby), work: Work::default(), noted_second: None }
     }
 
     /// The result up to the last second that has a timestamp, or `None` if that covers less than a
@@ -140,9 +130,8 @@ impl Fold for Pace {
 
     #[inline(always)]
     fn pass_over(&mut self, record: &Record<'_>) -> Result<()> {
-        if let Some(time) = Tick::of(record)
-            .and_then(Tick::time)
-            .filter(|&time| self.noted_second < Some(second(time)))
+        if let Some(time) = Tick::of(record).and_then(Tick::time)
+            && self.noted_second < Some(second(time))
         {
             self.noted_second = Some(second(time));
             self.standby.emit((std::mem::take(&mut self.work), Some(time)));

@@ -199,10 +199,9 @@ impl Intervals {
         }
         let mut before = Stretch::default();
         for (_, stretch) in &mut self.closed {
-            stretch.space += stretch
-                .lsns
-                .as_ref()
-                .map_or(0, |lsns| before.space_before(lsns.start, stretch.follows_gap));
+            if let Some(lsns) = &stretch.lsns {
+                stretch.space += before.space_before(lsns.start, stretch.follows_gap);
+            }
             before.lsns.clone_from(&stretch.lsns);
         }
         let sum = |of: fn(&Stretch) -> u64| {
@@ -324,13 +323,10 @@ impl Intervals {
 }
 
 fn too_many() -> Error {
-    Error::new(
-        ErrorKind::Limit,
-        format!(
-            "the WAL spans more intervals than the limit of {}; use longer intervals",
-            limits::INTERVALS
-        ),
-    )
+    let limit = limits::INTERVALS;
+    let message =
+        format!("the WAL spans more intervals than the limit of {limit}; use longer intervals");
+    Error::new(ErrorKind::Limit, message)
 }
 
 impl Fold for Intervals {
@@ -354,7 +350,7 @@ impl Fold for Intervals {
     }
 
     fn fork(&self) -> Self {
-        Self::on(self.grid.clone()).by_table(self.open.tables.is_some())
+        Self::on(self.grid.clone()).by_table(self.is_by_table())
     }
 
     fn append(&mut self, later: Self) -> Result<()> {

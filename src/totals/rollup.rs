@@ -148,25 +148,21 @@ impl<'n> Rollup<'n> {
     /// are matched by name, so the two rollups may come from different clusters. For the ordering
     /// only, the earlier bytes are multiplied by `scale`, which allows for unequal durations.
     pub(crate) fn changes_from(&self, before: &Rollup<'_>, scale: f64) -> Vec<TableChange> {
-        let mut tables = BTreeMap::<_, [u64; 2]>::new();
-        let mut labels = BTreeMap::new();
+        let mut tables = BTreeMap::<_, (String, [u64; 2])>::new();
         let has_databases =
             |side: &Rollup<'_>| side.tables.iter().any(|table| table.name.database().is_some());
         let knows_databases = has_databases(before) && has_databases(self);
         for (side, all) in [&before.tables, &self.tables].into_iter().enumerate() {
             for TableTotal { name, stats, .. } in all {
                 let key = (name.name(), name.database().filter(|_| knows_databases));
-                tables.entry(key).or_default()[side] += stats.totals.bytes;
-                labels.insert(key, name.short_label());
+                let (label, bytes) = tables.entry(key).or_default();
+                *label = name.short_label();
+                bytes[side] += stats.totals.bytes;
             }
         }
-        let mut changes = Vec::from_iter(
-            labels
-                .into_values()
-                .zip(tables.into_values())
-                .map(|(label, [before, after])| TableChange { label, before, after }),
-        );
-        changes.retain(|change| change.before != change.after);
+        let changed = tables.into_values().filter(|(_, [before, after])| before != after);
+        let change = |(label, [before, after]): (_, [u64; 2])| TableChange { label, before, after };
+        let mut changes = Vec::from_iter(changed.map(change));
         changes.sort_by_key(|change| {
             Reverse(((change.before as f64 * scale) as u64).abs_diff(change.after))
         });

@@ -78,7 +78,7 @@ impl TypeChange {
 /// assert_eq!(stats.multi_inserts().rows(), 30_000);
 /// # Ok::<(), walstat::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
     /// The totals of the built-in record types, indexed by resource manager and then by the top
     /// four bits of `xl_info`.
@@ -92,20 +92,6 @@ pub struct Stats {
     /// The redo work that cannot be derived from the totals by record type, such as restoring
     /// full-page images and creating or dropping files.
     extras: Work,
-}
-
-impl Default for Stats {
-    fn default() -> Self {
-        Self {
-            cells: Box::new([[Totals::default(); 16]; Rmgr::BUILT_IN]),
-            custom: BTreeMap::new(),
-            dialect: None,
-            multi_rows: 0,
-            extent: Extent::default(),
-            passed_bytes: 0,
-            extras: Work::default(),
-        }
-    }
 }
 
 impl Stats {

@@ -64,7 +64,7 @@ impl TransactionTree {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Buffer {
     pub(super) streaming: bool,
     bytes: u64,
@@ -87,29 +87,12 @@ pub(super) struct Buffer {
 
 impl Buffer {
     pub(super) fn new(work_mem: u64) -> Self {
-        Self {
-            streaming: false,
-            bytes: 0,
-            peak: 0,
-            trees: ByXid::default(),
-            candidates: BinaryHeap::new(),
-            grown: Vec::new(),
-            stream_candidates: BinaryHeap::new(),
-            changed: Vec::new(),
-            tidy_at: 0,
-            result: Simulation { work_mem, ..Simulation::default() },
-            spilled_tables: BytesByRelation::default(),
-            streamed_tables: BytesByRelation::default(),
-            culprits: Largest::new(CULPRITS),
-        }
+        let result = Simulation { work_mem, ..Simulation::default() };
+        Self { result, culprits: Largest::new(CULPRITS), ..Self::default() }
     }
 
     pub(super) fn open(&self) -> usize {
         self.trees.len()
-    }
-
-    fn knows(&self, top: Xid) -> bool {
-        self.trees.contains_key(&top)
     }
 
     /// Adds the changes of `changes.xid`, whose top-level xid is `top`. Then commits `top` if
@@ -118,7 +101,8 @@ impl Buffer {
     pub(super) fn add(&mut self, top: Xid, changes: &Changes) {
         let with_all = self.bytes + u64::from(changes.size) * u64::from(changes.count);
         // Fast path: a whole transaction that fits in memory affects only the peak.
-        if changes.then_commits && with_all < self.result.work_mem && !self.knows(top) {
+        let fits = with_all < self.result.work_mem;
+        if changes.then_commits && fits && !self.trees.contains_key(&top) {
             self.peak = self.peak.max(with_all);
             return;
         }
@@ -331,22 +315,14 @@ impl Buffer {
             if self.streaming {
                 tree.note_change(top, &mut self.changed);
             }
-        } else if let Some(TransactionTree {
-            bytes,
-            spill_bytes,
-            stream_bytes,
-            evicted_tables,
-            ..
-        }) = self.trees.swap_remove(&top)
-        {
-            self.bytes -= bytes;
+        } else if let Some(tree) = self.trees.swap_remove(&top) {
+            self.bytes -= tree.bytes;
+            let TransactionTree { spill_bytes, stream_bytes, evicted_tables, .. } = tree;
             if spill_bytes + stream_bytes > 0 {
-                let table = || evicted_tables.largest_first().first().map(|(table, _)| *table);
-                self.culprits.offer(spill_bytes + stream_bytes, || Culprit {
-                    xid,
-                    spill_bytes,
-                    stream_bytes,
-                    chief_table: table(),
+                self.culprits.offer(spill_bytes + stream_bytes, || {
+                    let chief_table =
+                        evicted_tables.largest_first().first().map(|(table, _)| *table);
+                    Culprit { xid, spill_bytes, stream_bytes, chief_table }
                 });
             }
         }

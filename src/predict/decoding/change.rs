@@ -83,11 +83,8 @@ pub(super) fn changes_in(record: &Record<'_>, mut add: impl FnMut(Changes)) -> R
     match change {
         Heap::Insert(insert) if insert.flags().is_logical() => {
             let is_partial = insert.flags().is_toast() || insert.flags().is_speculative();
-            queue(
-                if is_partial { Role::StartsPartialChange } else { Role::EndsPartialChange },
-                row_size(insert.tuple()),
-                1,
-            );
+            let role = if is_partial { Role::StartsPartialChange } else { Role::EndsPartialChange };
+            queue(role, row_size(insert.tuple()), 1);
             Ok(true)
         }
         Heap::MultiInsert(insert) if insert.flags().is_logical() => {
@@ -113,21 +110,15 @@ pub(super) fn changes_in(record: &Record<'_>, mut add: impl FnMut(Changes)) -> R
             Ok(false)
         }
         Heap::Update(update) => {
-            queue(
-                Role::EndsPartialChange,
-                row_size(update.new_tuple().filter(|_| update.is_logical()))
-                    + row_size(update.old_tuple()),
-                1,
-            );
+            let new = update.new_tuple().filter(|_| update.is_logical());
+            queue(Role::EndsPartialChange, row_size(new) + row_size(update.old_tuple()), 1);
             Ok(update.is_logical())
         }
         Heap::Delete(delete) if delete.is_hidden_from_decoding() => Ok(false),
         Heap::Delete(delete) => {
-            queue(
-                if delete.withdraws_insert() { Role::EndsPartialChange } else { Role::Plain },
-                row_size(delete.old_tuple()),
-                1,
-            );
+            let role =
+                if delete.withdraws_insert() { Role::EndsPartialChange } else { Role::Plain };
+            queue(role, row_size(delete.old_tuple()), 1);
             Ok(delete.old_tuple().is_some())
         }
     }
@@ -154,12 +145,8 @@ fn other_changes(
         }
         Kind::HeapTruncate => {
             if let Some(truncate) = Truncate::parse(record)? {
-                queue(
-                    truncate.database(),
-                    None,
-                    Role::Plain,
-                    truncate.table_oids.as_bytes().len() as u32,
-                );
+                let len = truncate.table_oids.as_bytes().len();
+                queue(truncate.database(), None, Role::Plain, len as u32);
             }
         }
         Kind::HeapNewCid => {

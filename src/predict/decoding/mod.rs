@@ -34,7 +34,7 @@ enum DecodingEvent {
 }
 
 /// The simulated replication slot of one database.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct Database {
     change_bytes: u64,
     /// One reorder buffer for each `logical_decoding_work_mem`, and a last one with no limit.
@@ -53,7 +53,7 @@ impl Database {
 }
 
 /// Simulates a slot in every database, because the busiest database is known only after the scan.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct SlotSimulator {
     /// The slot of any database that has had no changes yet. It is cloned at a database's first
     /// change.
@@ -187,18 +187,8 @@ impl Decoding {
         let limits =
             work_mems.into_iter().map(|limit| limit.max(Slot::LEAST_WORK_MEM)).chain([u64::MAX]);
         let idle = Database { change_bytes: 0, buffers: limits.map(Buffer::new).collect() };
-        let slots = SlotSimulator {
-            idle,
-            databases: BTreeMap::new(),
-            open: OpenTransactions::default(),
-            everywhere: HashSet::default(),
-        };
-        Self {
-            slots: Deferred::new(slots),
-            streaming: false,
-            is_logical: false,
-            queues_every_table: false,
-        }
+        let slots = Deferred::new(SlotSimulator { idle, ..SlotSimulator::default() });
+        Self { slots, streaming: false, is_logical: false, queues_every_table: false }
     }
 
     /// Sets whether transactions are streamed to the subscriber before they commit. Call this
@@ -217,12 +207,8 @@ impl Decoding {
 
     /// The result for each database that had changes, busiest first.
     pub fn slots(&self) -> Vec<Slot> {
-        let databases = self
-            .slots
-            .state()
-            .into_iter()
-            .filter(|_| self.is_logical)
-            .flat_map(|slots| slots.databases.clone());
+        let simulator = self.slots.state().filter(|_| self.is_logical);
+        let databases = simulator.into_iter().flat_map(|slots| slots.databases.clone());
         let mut slots: Vec<_> = databases.map(|(oid, database)| database.into_slot(oid)).collect();
         slots.sort_by_key(|slot| std::cmp::Reverse(slot.change_bytes));
         slots

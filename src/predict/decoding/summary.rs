@@ -131,10 +131,7 @@ impl Slot {
 
     /// The smallest of the simulated settings at which nothing spills, in bytes.
     pub fn least_simulated_without_spill(&self) -> Option<u64> {
-        self.simulations
-            .iter()
-            .filter(|simulation| simulation.spills.count == 0)
-            .map(|simulation| simulation.work_mem)
-            .min()
+        let without_spill = self.simulations.iter().filter(|it| it.spills.count == 0);
+        without_spill.map(|simulation| simulation.work_mem).min()
     }
 }

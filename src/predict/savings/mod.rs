@@ -152,11 +152,9 @@ impl Savings {
     /// The prediction for the records so far.
     pub fn prediction(&self) -> Prediction {
         let only = self.only.as_ref();
-        let (latest, commits) = self
-            .tracker
-            .state()
-            .map(|it| (it.tallies_if_closed(), it.commits()))
-            .unwrap_or_default();
+        let tracker = self.tracker.state();
+        let latest = tracker.map(Tracker::tallies_if_closed).unwrap_or_default();
+        let commits = tracker.map(Tracker::commits).unwrap_or_default();
         let rest = Tally { commits, ..self.rest };
         Prediction::new(&self.tables, self.extent.bytes(), rest, only, |relation| {
             let mut parts =
@@ -347,15 +345,12 @@ impl Savings {
         let is_for_hint = record.kind() == Kind::ImageForHint;
         self.logging.logs_hints |= is_for_hint;
         for block in record.blocks() {
-            self.logging.compresses = block
-                .image()
-                .map(|image| image.compression().is_some())
-                .or(self.logging.compresses);
+            if let Some(image) = block.image() {
+                self.logging.compresses = Some(image.compression().is_some());
+            }
             if is_for_hint && block.fork() == Fork::FSM {
-                self.tallies
-                    .entry(block.relation())
-                    .free_space
-                    .add_image(block.number(), record.total_len());
+                let tally = self.tallies.entry(block.relation());
+                tally.free_space.add_image(block.number(), record.total_len());
             }
         }
     }
@@ -378,13 +373,13 @@ impl Savings {
         let is_catalog = |block: Block<'_>| {
             self.partition_map.kinds.of(block.relation()) == Some(FileKind::Catalog)
         };
+        if !self.as_subscriber
+            || record.blocks().next().is_some_and(is_catalog)
+            || record.origin().is_some()
+        {
+            return 0;
+        }
         match record.kind() {
-            _ if !self.as_subscriber
-                || record.blocks().next().is_some_and(is_catalog)
-                || record.origin().is_some() =>
-            {
-                0
-            }
             Kind::HeapInsert
             | Kind::HeapMultiInsert
             | Kind::HeapUpdate
@@ -400,10 +395,8 @@ impl Savings {
     fn add_tag(&mut self, record: &Record<'_>) {
         let growth = Size::of(1, record.total_len() + self.tag_len(record))
             - Size::of(1, record.total_len());
-        let tally = record
-            .blocks()
-            .next()
-            .map_or(&mut self.rest, |block| self.tallies.entry(block.relation()));
+        let block = record.blocks().next();
+        let tally = block.map_or(&mut self.rest, |block| self.tallies.entry(block.relation()));
         match record.kind() {
             Kind::HeapInsert | Kind::HeapMultiInsert => tally.inserts += growth,
             _ => tally.others += growth,
@@ -431,12 +424,8 @@ impl Savings {
             return Ok(());
         }
         if let Some(Ending { xid, subxids, fate, .. }) = Ending::of(record)? {
-            self.tracker.emit(TrackerEvent::End {
-                xid,
-                subxids,
-                is_abort: fate == Fate::Aborted,
-                commit: None,
-            });
+            let is_abort = fate == Fate::Aborted;
+            self.tracker.emit(TrackerEvent::End { xid, subxids, is_abort, commit: None });
         }
         Ok(())
     }
@@ -486,7 +475,8 @@ impl Fold for Savings {
         self.extent.append(later.extent);
         self.tallies.append(later.tallies);
         if let Some(tracker) = self.tracker.state_mut() {
-            tracker.move_tallies_to(&mut self.tallies);
+            // Move the tracker's tallies here, so that no relation is held in both.
+            self.tallies.take_from(&mut tracker.totals.tallies);
         }
         self.rest += later.rest;
         self.logging += later.logging;

@@ -65,10 +65,9 @@ impl Saving {
     /// The WAL as it would be.
     pub fn predicted(&self) -> Footprint {
         let Footprint { records, insert_bytes, mut work } = self.observed();
-        let mut change = self.tally.inserts;
-        change += self.tally.batched;
-        let (Tally { others, commits, images, .. }, mut all) = (self.tally, change);
-        [others, commits, images].into_iter().for_each(|more| all += more);
+        let Tally { inserts, batched, others, commits, images, .. } = self.tally;
+        let change = inserts + batched;
+        let all = change + others + commits + images;
         for (cost, more) in [
             (Cost::HeapInsert, change.records),
             (Cost::HeapChange, others.records),
@@ -161,11 +160,8 @@ impl Prediction {
         only: Option<&Selection>,
         tally_of: impl Fn(Relation) -> Option<Tally>,
     ) -> Self {
-        let mut total = Saving {
-            stats: TableStats::default(),
-            wal_bytes,
-            tally: if only.is_some() { Tally::default() } else { rest },
-        };
+        let tally = if only.is_some() { Tally::default() } else { rest };
+        let mut total = Saving { stats: TableStats::default(), wal_bytes, tally };
         let mut savings = Vec::new();
         let mut passed_bytes = 0;
         for (relation, stats) in tables.by_relation() {
@@ -176,11 +172,8 @@ impl Prediction {
                 continue;
             }
             total.stats += stats;
-            let Some((relation, tally)) =
-                relation.and_then(|relation| Some((relation, tally_of(relation)?)))
-            else {
-                continue;
-            };
+            let Some(relation) = relation else { continue };
+            let Some(tally) = tally_of(relation) else { continue };
             total.tally += tally;
             if stats.rows().inserted > 0 {
                 let wal_bytes = with_page_headers(stats.work()[Cost::Byte] as i64) as u64;

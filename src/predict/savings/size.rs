@@ -1,5 +1,7 @@
 //! Computes the lengths of insert records, both real and predicted.
 
+use derive_more::{Add, AddAssign, Mul, Sub};
+
 use crate::error::Result;
 use crate::format::block::{Block, Image};
 use crate::format::layout::{RECORD_HEADER, main_data_with_header};
@@ -23,9 +25,7 @@ pub(super) const HINT_HEADERS: u32 = HEADERS + 5;
 
 /// A number of records, their total bytes, and their total bytes with alignment padding. As a
 /// difference between two sets of records, each may be negative.
-#[derive(
-    Clone, Copy, Debug, Default, derive_more::AddAssign, derive_more::Sub, derive_more::Mul,
-)]
+#[derive(Clone, Copy, Debug, Default, Add, AddAssign, Sub, Mul)]
 pub(super) struct Size {
     pub(super) records: i64,
     pub(super) bytes: i64,

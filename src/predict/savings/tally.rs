@@ -15,8 +15,9 @@ pub(super) struct Tally {
     pub(super) inserts: Size,
     /// The change to other records: added origin tags and tuple lock records.
     pub(super) others: Size,
-    /// The change to commit records. `images` is the change to `FPI_FOR_HINT` records.
+    /// The change to commit records.
     pub(super) commits: Size,
+    /// The change to `FPI_FOR_HINT` records.
     pub(super) images: Size,
     /// The change from turning runs of single inserts into multi-inserts. It is discarded if the
     /// relation turns out to be a TOAST table.

@@ -317,11 +317,6 @@ impl Tracker {
             Default::default();
     }
 
-    /// Moves the tracker's tallies into `tallies`, so that no relation is held in both.
-    pub(super) fn move_tallies_to(&mut self, tallies: &mut ByRelation<Tally>) {
-        tallies.take_from(&mut self.totals.tallies);
-    }
-
     /// The tallies that the tracker would hold if every open run ended now.
     pub(super) fn tallies_if_closed(&self) -> ByRelation<Tally> {
         let mut totals = self.totals.clone();

@@ -98,11 +98,9 @@ impl Mix {
         if later.shift > self.shift {
             self.coarsen(later.shift);
         }
-        later
-            .sums
-            .into_iter()
-            .chain([later.run])
-            .for_each(|((_, file), sum)| self.insert(file, sum));
+        for ((_, file), sum) in later.sums.into_iter().chain([later.run]) {
+            self.insert(file, sum);
+        }
         self.keep_in_bounds();
     }
 

@@ -26,16 +26,10 @@ const POSITION_SHIFT: u32 = 15;
 const TIME_SHIFT: u32 = 10;
 
 /// The cumulative length of the records so far, and of their full-page images.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::Add, derive_more::AddAssign)]
 struct Sums {
     bytes: u64,
     image_bytes: u64,
-}
-
-impl Sums {
-    fn plus(self, other: Self) -> Self {
-        Self { bytes: self.bytes + other.bytes, image_bytes: self.image_bytes + other.image_bytes }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,7 +90,7 @@ impl Samples {
             self.coarsen(later.shift);
         }
         for Sample { at, sums } in later.cells.into_values() {
-            self.add(Sample { at, sums: before.plus(sums) });
+            self.add(Sample { at, sums: before + sums });
         }
     }
 }
@@ -167,16 +161,13 @@ impl WalRate {
         let places_by_bytes: Vec<_> =
             bytes_by_place.iter().map(|&(place, bytes)| (bytes, place)).collect();
 
-        let is_within = |points: &[(f64, f64)], at: f64| {
-            points
-                .first()
-                .zip(points.last())
-                .is_some_and(|(first, last)| (first.0..=last.0).contains(&at))
-        };
+        let ends = places_by_bytes.first().zip(places_by_bytes.last());
+        let is_on_axis =
+            |bytes: &f64| ends.is_some_and(|(first, last)| (first.0..=last.0).contains(bytes));
         let checkpoints = self
             .checkpoint_starts()
             .map(|start| start.sums.bytes as f64)
-            .filter(|&bytes| is_within(&places_by_bytes, bytes))
+            .filter(is_on_axis)
             .map(|bytes| interpolate(&places_by_bytes, bytes));
         Series {
             began,
@@ -246,14 +237,9 @@ fn interpolate(points: &[(f64, f64)], at: f64) -> f64 {
 impl Fold for WalRate {
     #[inline]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
-        self.sums = self
-            .sums
-            .plus(Sums { bytes: record.total_len().into(), image_bytes: record.fpi_len().into() });
-        self.mix.add(
-            record.lsn(),
-            record.blocks().next().map(|block| block.relation()),
-            record.total_len().into(),
-        );
+        let bytes = record.total_len().into();
+        self.sums += Sums { bytes, image_bytes: record.fpi_len().into() };
+        self.mix.add(record.lsn(), record.blocks().next().map(|block| block.relation()), bytes);
         self.pass_over(record)
     }
 
@@ -279,7 +265,7 @@ impl Fold for WalRate {
         self.by_time.append(later.by_time, self.sums);
         self.mix.append(later.mix);
         self.checkpoints.extend(later.checkpoints);
-        self.sums = self.sums.plus(later.sums);
+        self.sums += later.sums;
         Ok(())
     }
 }
