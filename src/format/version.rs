@@ -334,12 +334,9 @@ impl Dialect {
     /// Fails if the WAL is from a development build, whose format is only assumed. Call it before
     /// work where a wrong result would do harm. `task` names that work in the error message.
     pub(crate) fn ensure_released(&self, task: &str) -> Result<()> {
-        self.describe_development().map_or(Ok(()), |build| {
-            Err(Error::new(
-                ErrorKind::Unsupported,
-                format_args!("{build}; that is not certain enough to {task}"),
-            ))
-        })
+        let Some(build) = self.describe_development() else { return Ok(()) };
+        let message = format!("{build}; that is not certain enough to {task}");
+        Err(Error::new(ErrorKind::Unsupported, message))
     }
 
     pub(crate) fn from_magic(magic: u16) -> Result<&'static Self> {

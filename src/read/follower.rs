@@ -69,11 +69,8 @@ impl<'p> Follower<'p> {
     ) -> Result<Self> {
         let paths: Vec<PathBuf> = paths.into_iter().map(|path| path.as_ref().to_owned()).collect();
         if let Some(pipe) = paths.iter().find(|path| crate::source::open::is_pipe(path)) {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                "following needs files or a directory, not a pipe",
-            )
-            .in_file(pipe));
+            let message = "following needs files or a directory, not a pipe";
+            return Err(Error::new(ErrorKind::Unsupported, message).in_file(pipe));
         }
         Ok(Self {
             options: options.live(true),

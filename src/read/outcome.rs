@@ -69,6 +69,9 @@ pub struct Outcome {
     pub(crate) tail: Option<u64>,
     /// The warning that the WAL ends before the range does.
     pub(crate) shortfall: Option<Error>,
+    /// Whether the first problem is a gap that appeared during the read, as when a server removes
+    /// old segments after a checkpoint. Opening the WAL again will then give a complete result.
+    #[getset(get_copy = "pub(crate)")]
     pub(crate) was_wal_removed: bool,
 }
 
@@ -127,13 +130,8 @@ impl Outcome {
             ),
         };
         self.warnings.retain(|warning| warning.kind() != ErrorKind::DevelopmentBuild);
-        self.warnings.insert(
-            0,
-            Error::new(
-                ErrorKind::DevelopmentBuild,
-                format_args!("{build}. Records and bytes are exact, {doubt}"),
-            ),
-        );
+        let message = format!("{build}. Records and bytes are exact, {doubt}");
+        self.warnings.insert(0, Error::new(ErrorKind::DevelopmentBuild, message));
     }
 
     /// Whether the read found no damage and no missing WAL. If false, some records may not have
@@ -146,12 +144,6 @@ impl Outcome {
     /// [`warnings`](Self::warnings) also has a warning about it.
     pub fn stops_short(&self) -> bool {
         self.shortfall.is_some()
-    }
-
-    /// Whether the first problem is a gap that appeared during the read, as when a server removes
-    /// old segments after a checkpoint. Opening the WAL again will then give a complete result.
-    pub(crate) fn was_wal_removed(&self) -> bool {
-        self.was_wal_removed
     }
 
     /// From the start of the first record to the end of the last, if there was one.

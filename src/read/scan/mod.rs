@@ -127,15 +127,8 @@ impl<'p> Scan<'p> {
     /// A single-threaded scan for an analysis that stops as soon as it finds what it looks for. The
     /// scan skips damage, and does not prefetch.
     pub(crate) fn search(range: std::ops::Range<u64>) -> Self {
-        let plan = Plan {
-            start: range.start,
-            end: range.end,
-            keep_going: true,
-            skips_cold_objects: true,
-            is_a_search: true,
-            ..Plan::new(..)
-        };
-        Self { plan, threads: 1, ..Self::default() }
+        let scan = Self::new().threads(1).context(Lsn(range.start)..Lsn(range.end));
+        Self { plan: Plan { is_a_search: true, ..scan.plan }, ..scan }
     }
 
     /// Makes the scan stop at the first unusable file, as archive recovery does. A file that is

@@ -66,10 +66,8 @@ impl Scan<'_> {
         count: NonZeroU32,
     ) -> Result<Option<Self>> {
         let Some(last) = wal.end_lsn() else {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                "shards need files or a directory, not a pipe",
-            ));
+            let message = "shards need files or a directory, not a pipe";
+            return Err(Error::new(ErrorKind::Unsupported, message));
         };
         let (start, end) = (self.plan.start.max(wal.start_lsn().0), self.plan.end);
         // Each boundary moves forward to the start of a record, so that no record spans two shards.

@@ -38,6 +38,17 @@ pub struct Cut {
 }
 
 impl Cut {
+    /// A cut at `lsn`, after which nothing has been seen yet.
+    fn at(lsn: Lsn, first_passed: Option<Lsn>) -> Self {
+        Self {
+            lsn,
+            first_passed,
+            next: None,
+            has_damage_before_next: false,
+            has_later_commit: false,
+        }
+    }
+
     /// A warning if the server's clock was set back, and so passed the time twice.
     pub(crate) fn set_back_warning(&self) -> Option<Error> {
         let message = format!(
@@ -251,14 +262,7 @@ impl Search<'_> {
     /// timestamps are well past the target and a transaction has ended after it.
     fn cut_within(&self, range: Range<u64>) -> Result<Cut> {
         let disorder_bytes = DISORDER_BYTES.min(DISORDER_SEGMENTS * self.wal.format.segment_len());
-        let at = |lsn, first_passed| Cut {
-            lsn,
-            first_passed,
-            next: None,
-            has_damage_before_next: false,
-            has_later_commit: false,
-        };
-        let (mut cut, mut latest) = (at(self.wal.start_lsn(), None), Timestamp(i64::MIN));
+        let (mut cut, mut latest) = (Cut::at(self.wal.start_lsn(), None), Timestamp(i64::MIN));
         let is_whole = self.wal.visit_moments(range.start..u64::MAX, self.clock, |moment| {
             let Some(Moment { lsn, time, record, is_transaction_end }) = moment else {
                 cut.has_damage_before_next |= cut.next.is_none();
@@ -267,7 +271,7 @@ impl Search<'_> {
             if time <= self.time {
                 let was_set_back =
                     latest > self.time && latest.0.saturating_sub(time.0) > SET_BACK_MICROS;
-                cut = at(lsn, cut.first_passed.or(was_set_back.then_some(cut.lsn)));
+                cut = Cut::at(lsn, cut.first_passed.or(was_set_back.then_some(cut.lsn)));
                 latest = time;
                 return true;
             }
@@ -313,13 +317,8 @@ impl WalSet {
     /// As for [`cut_at`](Self::cut_at).
     pub(crate) fn recovery_target_at(&self, time: Timestamp) -> Result<Cut> {
         let cut = Search { wal: self, time, clock: Clock::TransactionEnds }.cut()?;
-        Ok(cut.first_passed.map_or(cut, |lsn| Cut {
-            lsn,
-            first_passed: None,
-            next: Some(lsn),
-            has_damage_before_next: false,
-            has_later_commit: true,
-        }))
+        let Some(lsn) = cut.first_passed else { return Ok(cut) };
+        Ok(Cut { next: Some(lsn), has_later_commit: true, ..Cut::at(lsn, None) })
     }
 
     /// The LSN of the first commit or abort record that is later than `time`. Recovery with that

@@ -3,7 +3,7 @@
 
 use super::pending::{Failure, Judgement, PendingFailure};
 use super::resync::{Candidate, resync};
-use super::second_look::{Restart, SecondLook, is_being_made, is_being_removed, second_look};
+use super::second_look::{SecondLook, is_being_made, is_being_removed, second_look};
 use super::severity::{Sign, Surroundings, severity};
 use super::{Move, SavedBytes, State, Walker, piece_of};
 use crate::error::{Error, ErrorKind};
@@ -58,12 +58,7 @@ impl Walker<'_> {
                 self.wal.may_change_at(chunk.start) && is_being_removed(self.wal, chunk.start);
             let error = if is_recycled { removed() } else { error };
             let next = chunk.start + self.wal.format.segment_len();
-            return self.record_failure(
-                Sign::Impossible,
-                error.at(chunk.start),
-                next,
-                Culprit::Continuation,
-            );
+            return self.record_file_failure(Sign::Impossible, error.at(chunk.start), next);
         }
         match self.advance_in(piece_of(input)) {
             Ok(Some(framed)) => self.on_record(framed, input),
@@ -119,12 +114,7 @@ impl Walker<'_> {
             Input::LeftOut(warning) => self.outcome.warnings.push(warning.clone()),
             Input::End if is_reading => {
                 let error = Error::new(ErrorKind::Gap, "there is no WAL this far").at(position);
-                return self.record_failure(
-                    Sign::NoMoreFiles,
-                    error,
-                    u64::MAX,
-                    Culprit::Continuation,
-                );
+                return self.record_file_failure(Sign::NoMoreFiles, error, u64::MAX);
             }
             Input::End => self.on_end_of_input(),
             Input::Pages(chunk) if position < chunk.start => {
@@ -136,12 +126,7 @@ impl Walker<'_> {
                 let message =
                     format!("the segment {what}; the next WAL is at {}", Lsn(chunk.start));
                 let error = Error::new(ErrorKind::Gap, message).at(position);
-                return self.record_failure(
-                    Sign::MissingFile,
-                    error,
-                    chunk.start,
-                    Culprit::Continuation,
-                );
+                return self.record_file_failure(Sign::MissingFile, error, chunk.start);
             }
             Input::Pages(chunk) => {
                 if let Some(step) = self.handle_flaw(chunk) {
@@ -186,12 +171,8 @@ impl Walker<'_> {
                 self.report([error], None)
             }
             _ => {
-                return Some(self.record_failure(
-                    Sign::Impossible,
-                    error,
-                    position.max(chunk.end),
-                    Culprit::Continuation,
-                ));
+                let next = position.max(chunk.end);
+                return Some(self.record_file_failure(Sign::Impossible, error, next));
             }
         }
         None
@@ -203,12 +184,8 @@ impl Walker<'_> {
         if let Input::Pages(chunk) = input
             && let Some(error) = chunk.was_cut()
         {
-            return self.record_failure(
-                Sign::Impossible,
-                error.at(lsn.max(chunk.start)),
-                chunk.end,
-                Culprit::Record,
-            );
+            let error = error.at(lsn.max(chunk.start));
+            return self.record_failure(Sign::Impossible, error, chunk.end, Culprit::Record);
         }
         let is_at_page_header =
             matches!(fault, Fault::NoContinuation | Fault::ContinuationLength { .. })
@@ -259,6 +236,11 @@ impl Walker<'_> {
         *position = lsn + 8;
     }
 
+    /// Records that the file in which the WAL should continue is missing or unusable.
+    fn record_file_failure(&mut self, sign: Sign, error: Error, next: u64) -> Move {
+        self.record_failure(sign, error, next, Culprit::Continuation)
+    }
+
     /// Records a failure without reporting it yet, because what follows decides whether it is
     /// damage or the end of WAL. The search for valid WAL then goes on from position `next`.
     #[cold]
@@ -280,12 +262,8 @@ impl Walker<'_> {
                     Culprit::Continuation => reached,
                     Culprit::Record => page_start(reached.saturating_sub(1)).max(at),
                 };
-                Box::new(PendingFailure::new(
-                    failure,
-                    reached,
-                    interrupted,
-                    extent >= self.plan.end,
-                ))
+                let is_past_range = extent >= self.plan.end;
+                Box::new(PendingFailure::new(failure, reached, interrupted, is_past_range))
             }
         };
         let refusal = refusal.filter(|_| !pending.is_past_range);
@@ -316,8 +294,7 @@ impl Walker<'_> {
         let Some(stop) = pending.stop else {
             return pending.is_only(ErrorKind::Gap) && is_being_made(self.wal, pending.first_lsn());
         };
-        let from = self.last_good.map_or(Restart::Page(self.origin), Restart::After);
-        match second_look(self.wal, from, stop, !pending.valid_page_follows) {
+        match second_look(self, stop, !pending.valid_page_follows) {
             SecondLook::Written => return true,
             SecondLook::Removed(cause) => pending.blame(cause),
             SecondLook::Unchanged => {}

@@ -27,25 +27,19 @@ pub(super) fn resync(
 ) -> Option<Candidate> {
     while !piece.from(*position).is_empty() {
         let page = page_start(*position);
-        let mut from = *position;
-        if from == page {
-            match format.check_page(piece.from(page), page, 0) {
-                Ok(_) => return Some(Candidate::Page(page)),
-                // Skip the rest of a recycled segment. Its first page has already been searched, in
-                // case the WAL ends there.
-                Err(_)
-                    if format.is_recycled(
-                        piece.from(page.wrapping_sub(PAGE)),
-                        page.wrapping_sub(PAGE),
-                    ) =>
-                {
-                    *position = page.next_multiple_of(format.segment_len());
-                    continue;
-                }
-                Err(_) => {}
+        if *position == page {
+            if format.check_page(piece.from(page), page, 0).is_ok() {
+                return Some(Candidate::Page(page));
+            }
+            // Skip the rest of a recycled segment. Its first page has already been searched, in
+            // case the WAL ends there.
+            let page_before = page.wrapping_sub(PAGE);
+            if format.is_recycled(piece.from(page_before), page_before) {
+                *position = page.next_multiple_of(format.segment_len());
+                continue;
             }
         }
-        from = from.max(page + format.header_len(page) as u64);
+        let from = (*position).max(page + format.header_len(page) as u64);
         let rest = piece.from(from);
         let rest = &rest[..rest.len().min((page + PAGE - from) as usize)];
         if let Some(lsn) = record_in_page(Piece { bytes: rest, start: from }, floor) {

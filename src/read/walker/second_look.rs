@@ -3,9 +3,10 @@
 
 use std::io;
 
+use super::Walker;
 use crate::error::Error;
 use crate::format::page::{PAGE, page_start};
-use crate::read::framer::{Framer, Mark, Piece, Stop};
+use crate::read::framer::{Framer, Piece, Stop};
 use crate::source::chunks::load::removed;
 use crate::source::find::upload::happens_soon;
 use crate::source::inventory::Reason;
@@ -21,25 +22,13 @@ pub(super) enum SecondLook {
     Removed(Error),
 }
 
-/// Where to start decoding again in order to reproduce a failure: after a record, or at a page.
-#[derive(Clone, Copy)]
-pub(super) enum Restart {
-    After(Mark),
-    Page(u64),
-}
-
-/// Rereads the WAL from `from` to the failed check `stop`, if its file may be changing.
-/// `may_be_unfinished` means that no later page was valid, so the server may still be writing
-/// there, and the file is polled briefly instead of being reread only once.
-pub(super) fn second_look(
-    wal: &WalSet,
-    from: Restart,
-    stop: Stop,
-    may_be_unfinished: bool,
-) -> SecondLook {
-    let mut look = SecondLook::Unchanged;
+/// Rereads the WAL from the last good record to the failed check `stop`, if its file may be
+/// changing. `may_be_unfinished` means that no later page was valid, so the server may still be
+/// writing there, and the file is polled briefly instead of being reread only once.
+pub(super) fn second_look(walker: &Walker<'_>, stop: Stop, may_be_unfinished: bool) -> SecondLook {
+    let (wal, mut look) = (walker.wal, SecondLook::Unchanged);
     let mut has_changed = || {
-        look = read_again(wal, from, stop);
+        look = read_again(walker, stop);
         !matches!(look, SecondLook::Unchanged)
     };
     match wal.segment_at(stop.lsn) {
@@ -56,11 +45,11 @@ pub(super) fn second_look(
     look
 }
 
-fn read_again(wal: &WalSet, from: Restart, stop: Stop) -> SecondLook {
-    let mut framer = Framer::new(wal.format);
-    match from {
-        Restart::After(mark) => framer.resume(mark),
-        Restart::Page(page) => framer.seek_page(page),
+fn read_again(walker: &Walker<'_>, stop: Stop) -> SecondLook {
+    let (wal, mut framer) = (walker.wal, Framer::new(walker.wal.format));
+    match walker.last_good {
+        Some(mark) => framer.resume(mark),
+        None => framer.seek_page(walker.origin),
     }
     let mut plain_segment = None;
     loop {
