@@ -104,36 +104,25 @@ impl Input {
     /// Parses the argument that names the WAL from before or after a change: `PATH` or
     /// `PATH@START..END`. Each bound is an LSN or a time, or is left out.
     pub fn side(text: &Path, reading: &Reading) -> Result<Self> {
-        let mut side = Self { paths: vec![text.to_owned()], reading: reading.clone() };
+        let mut reading = reading.clone();
         let parts = text.to_str().filter(|_| !text.exists()).and_then(|text| text.rsplit_once('@'));
-        if let Some((path, (start, end))) =
-            parts.and_then(|(path, range)| Some((path, range.split_once("..")?)))
-        {
-            let shown = shown(path.as_ref());
-            let bound = |part: &str, otherwise| match part.parse::<Lsn>() {
-                _ if part.is_empty() => Ok(otherwise),
-                Ok(lsn) => Ok((Some(lsn), None)),
-                Err(not_an_lsn) => match time(part) {
-                    Ok(time) => Ok((None, Some(time))),
-                    Err(not_a_time) => {
-                        bail!(
-                            "the range of {}: {not_an_lsn}, or a time; {not_a_time}",
-                            shown.display()
-                        )
-                    }
-                },
-            };
-            ensure!(
-                reading.last.is_none(),
-                "{} has a range of its own, so --last cannot apply",
-                shown.display()
-            );
-            side.paths = vec![path.into()];
-            (side.reading.start, side.reading.since) =
-                bound(start, (reading.start, reading.since))?;
-            (side.reading.end, side.reading.until) = bound(end, (reading.end, reading.until))?;
-        }
-        Ok(side)
+        let parts = parts.and_then(|(path, range)| Some((path, range.split_once("..")?)));
+        let Some((path, (start, end))) = parts else {
+            return Ok(Self { paths: vec![text.to_owned()], reading });
+        };
+        let shown = shown(path.as_ref()).display().to_string();
+        ensure!(reading.last.is_none(), "{shown} has a range of its own, so --last cannot apply");
+        let bound = |part: &str, otherwise| match (part.parse::<Lsn>(), time(part)) {
+            _ if part.is_empty() => Ok(otherwise),
+            (Ok(lsn), _) => Ok((Some(lsn), None)),
+            (_, Ok(time)) => Ok((None, Some(time))),
+            (Err(not_an_lsn), Err(not_a_time)) => {
+                bail!("the range of {shown}: {not_an_lsn}, or a time; {not_a_time}")
+            }
+        };
+        (reading.start, reading.since) = bound(start, (reading.start, reading.since))?;
+        (reading.end, reading.until) = bound(end, (reading.end, reading.until))?;
+        Ok(Self { paths: vec![path.into()], reading })
     }
 }
 

@@ -81,7 +81,7 @@ pub struct Changes {
     skip_no_op_updates: Vec<String>,
     /// Predict the WAL once all of a table's pages have this fillfactor; may be repeated
     #[arg(long, value_name = "TABLE=PERCENT", value_parser = fillfactor)]
-    fillfactor: Vec<(String, u8)>,
+    fillfactor: Vec<Change>,
     /// Predict the WAL if this index's new keys came in order, as version 7 uuids do; may be
     /// repeated
     #[arg(long, value_name = "INDEX")]
@@ -89,7 +89,7 @@ pub struct Changes {
     /// Predict the WAL if the small, changing part of this column's TOASTed values were moved to a
     /// column of its own; may be repeated
     #[arg(long, value_name = "TABLE.COLUMN", value_parser = column)]
-    split_column: Vec<(String, String)>,
+    split_column: Vec<Change>,
     /// Predict the WAL at this wal_level, in place of logical
     #[arg(long, value_name = "LEVEL", value_parser = ["replica"])]
     wal_level: Option<String>,
@@ -99,21 +99,21 @@ pub struct Changes {
     replica_identity_default: Vec<String>,
 }
 
-fn fillfactor(text: &str) -> anyhow::Result<(String, u8)> {
-    let parts = text.rsplit_once('=').and_then(|(table, percent)| {
-        Some((table.trim().to_owned(), percent.trim().trim_end_matches('%').parse().ok()?))
-    });
-    parts.context("expected TABLE=PERCENT, such as orders=90")
+fn fillfactor(text: &str) -> anyhow::Result<Change> {
+    let expected = "expected TABLE=PERCENT, such as orders=90";
+    let (table, percent) = text.rsplit_once('=').context(expected)?;
+    let percent = percent.trim().trim_end_matches('%').parse().ok().context(expected)?;
+    Ok(Change::Fillfactor(table.trim().to_owned(), percent))
 }
 
-fn column(text: &str) -> anyhow::Result<(String, String)> {
+fn column(text: &str) -> anyhow::Result<Change> {
     // A quoted column's name may have dots of its own.
     let (table, column) = text
         .rsplit_once(".\"")
         .filter(|_| text.ends_with('"'))
         .or(text.rsplit_once('.'))
         .context("expected TABLE.COLUMN, such as orders.details")?;
-    Ok((table.to_owned(), column.trim_end_matches('"').to_owned()))
+    Ok(Change::SplitColumn(table.to_owned(), column.trim_end_matches('"').to_owned()))
 }
 
 /// Parses a duration. A bare number is in seconds, as it is in postgresql.conf.
@@ -137,19 +137,9 @@ impl Changes {
         changes.extend(self.unlogged.iter().cloned().map(Change::Unlogged));
         changes.extend(self.batch.map(|batch| Change::Batch(batch.into())));
         changes.extend(self.skip_no_op_updates.iter().cloned().map(Change::SkipNoOpUpdates));
-        changes.extend(
-            self.fillfactor
-                .iter()
-                .cloned()
-                .map(|(table, percent)| Change::Fillfactor(table, percent)),
-        );
+        changes.extend_from_slice(&self.fillfactor);
         changes.extend(self.ordered_keys.iter().cloned().map(Change::OrderedKeys));
-        changes.extend(
-            self.split_column
-                .iter()
-                .cloned()
-                .map(|(table, column)| Change::SplitColumn(table, column)),
-        );
+        changes.extend_from_slice(&self.split_column);
         changes.extend(self.wal_level.as_ref().map(|_| Change::WalLevelReplica));
         changes.extend(
             self.replica_identity_default.iter().cloned().map(Change::DefaultReplicaIdentity),

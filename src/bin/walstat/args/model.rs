@@ -32,7 +32,7 @@ pub struct Assumptions {
     profile: String,
     /// Whether the profile came from the user's own file, rather than being built in.
     pub calibrated: bool,
-    shared_buffers: Option<u64>,
+    pub shared_buffers: Option<u64>,
     #[serde(rename = "assumptions")]
     pub words: String,
     /// A one-line form of `words`, for commands in which replay time is a minor figure.
@@ -47,39 +47,26 @@ impl ModelOptions {
             Some("published") => (Profile::published(), false),
             _ => (read(&self.profile).with_context(|| self.profile.display().to_string())?, true),
         };
-        let cache = match self.shared_buffers {
-            Some(size) => format!("shared_buffers = {size}"),
-            None => "that pages stay cached (see --shared-buffers)".to_owned(),
-        };
-        let caveat = if calibrated {
-            ""
-        } else {
-            " It is not calibrated for this machine: see walstat calibrate."
-        };
+        let setting = self.shared_buffers.map(|size| format!("shared_buffers = {size}"));
         let (name, source) = (profile.name().to_owned(), profile.source());
-        let words = format!(
-            "Replay times are estimates, and assume {cache}. The profile \"{name}\" is {source}.{caveat}"
+        let cache = setting.as_deref().unwrap_or("that pages stay cached (see --shared-buffers)");
+        let mut words = format!(
+            "Replay times are estimates, and assume {cache}. The profile \"{name}\" is {source}."
         );
-        let in_brief = format!(
-            "Times are estimates ({}, {}): see walstat replay.",
-            if calibrated {
-                format!("profile \"{name}\"")
-            } else {
-                "not calibrated for this machine".to_owned()
-            },
-            self.shared_buffers
-                .map_or("pages cached".to_owned(), |size| format!("shared_buffers = {size}")),
-        );
+        let machine = if calibrated {
+            format!("profile \"{name}\"")
+        } else {
+            words += " It is not calibrated for this machine: see walstat calibrate.";
+            "not calibrated for this machine".to_owned()
+        };
+        let cache = setting.as_deref().unwrap_or("pages cached");
+        let in_brief = format!("Times are estimates ({machine}, {cache}): see walstat replay.");
         let shared_buffers = self.shared_buffers.map(|size| size.0);
         let model = match shared_buffers {
             Some(bytes) => Model::new(profile).shared_buffers(bytes),
             None => Model::new(profile),
         };
         Ok((model, Assumptions { profile: name, calibrated, shared_buffers, words, in_brief }))
-    }
-
-    pub fn simulates_a_cache(&self) -> bool {
-        self.shared_buffers.is_some()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use walstat::Query;
 use walstat::catalog::NameList;
 
@@ -90,16 +90,15 @@ impl Naming {
 
     /// Fails if the names file belongs to neither of the two clusters being compared.
     pub fn ensure_either(&self, system_ids: [Option<u64>; 2]) -> Result<()> {
-        match self.source.names.as_ref().zip(self.list.as_ref().and_then(|list| list.system_id())) {
-            Some((path, id))
-                if system_ids.iter().all(|side| side.is_some_and(|side| side != id)) =>
-            {
-                Err(anyhow!(
-                    "{}: the names come from another cluster, {id}, which matches neither side of the comparison",
-                    path.display()
-                ))
-            }
-            _ => Ok(()),
+        if let Some(path) = &self.source.names
+            && let Some(id) = self.list.as_ref().and_then(|list| list.system_id())
+            && system_ids.iter().all(|side| side.is_some_and(|side| side != id))
+        {
+            bail!(
+                "{}: the names come from another cluster, {id}, which matches neither side of the comparison",
+                path.display()
+            );
         }
+        Ok(())
     }
 }

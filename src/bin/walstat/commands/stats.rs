@@ -1,5 +1,6 @@
 //! `walstat stats`
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -63,19 +64,15 @@ impl Args {
             model,
         );
         let query = naming.add_to(self.input.query());
-        let is_plain = !is_by_table && self.every.is_none() && !self.model.simulates_a_cache();
+        let is_plain = !is_by_table && self.every.is_none() && assumptions.shared_buffers.is_none();
         let answer = if self.follow {
             let mut ticker = Ticker::new(self.output.format());
             follow(&self.input.reading, query, folds, |(stats, tables, ..), pass| {
                 let Some((outcome, names)) = pass else { return Ok(()) };
                 ticker.tick(stats, outcome, || {
-                    let view = tables
-                        .as_ref()
-                        .map(|tables| TablesView::new(&tables.by_table(names), names, self.top));
-                    view.iter()
-                        .flat_map(TablesView::busiest)
-                        .map(|(label, bytes)| (label.to_owned(), bytes))
-                        .collect()
+                    let Some(tables) = tables else { return HashMap::new() };
+                    let view = TablesView::new(&tables.by_table(names), names, self.top);
+                    view.busiest().map(|(label, bytes)| (label.to_owned(), bytes)).collect()
                 })
             })?
         } else if is_plain && !self.names.picks_tables() {
@@ -103,19 +100,17 @@ impl Args {
     /// Sets up `--every`. Intervals are aligned to local midnight on the day that the WAL starts.
     fn intervals(&self, length: Duration) -> Result<Intervals> {
         ensure!(length >= Duration::from_millis(1), "--every must be at least 1ms");
+        let is_pipe = |path: &PathBuf| {
+            path == Path::new("-") || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())
+        };
         let mut day = self.input.reading.since;
-        if day.is_none() && !QUARTER_HOUR.as_nanos().is_multiple_of(length.as_nanos()) {
-            let is_pipe = |path: &PathBuf| {
-                path == Path::new("-")
-                    || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())
-            };
-            day = if self.input.paths.iter().any(is_pipe) {
-                None
-            } else {
-                let opened = self.input.query();
-                let session = opened.open().map_err(|error| self.input.reading.explain(error))?;
-                session.wal().first_time()?
-            };
+        if day.is_none()
+            && !QUARTER_HOUR.as_nanos().is_multiple_of(length.as_nanos())
+            && !self.input.paths.iter().any(is_pipe)
+        {
+            let query = self.input.query();
+            let session = query.open().map_err(|error| self.input.reading.explain(error))?;
+            day = session.wal().first_time()?;
         }
         let day = day.unwrap_or_else(|| {
             Timestamp::from_unix_micros(jiff::Timestamp::now().as_microsecond())
