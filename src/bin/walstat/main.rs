@@ -26,10 +26,7 @@ fn main() -> ExitCode {
         clap::Error::raw(error.kind(), hidden.trim_start_matches("error: ")).exit()
     });
     match cli.run() {
-        Ok(commands::Status::Complete) => ExitCode::SUCCESS,
-        Ok(commands::Status::Damaged) => ExitCode::from(1),
-        Ok(commands::Status::Unknown) => ExitCode::from(2),
-        Ok(commands::Status::Grown) => ExitCode::from(3),
+        Ok(status) => ExitCode::from(status as u8),
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             output::tell("error", with_causes(&error));

@@ -1,7 +1,7 @@
 //! `walstat decoding`
 
 use anyhow::{Context, Result, ensure};
-use walstat::decoding::Decoding;
+use walstat::decoding::{Decoding, Slot};
 
 use super::Status;
 use crate::args::{Input, NameSource, Size};
@@ -55,21 +55,15 @@ impl Args {
         };
         let slot = &slot.context("there are no changes to decode")?;
         if slot.change_bytes() == 0 {
-            let others: Vec<_> = decoding
-                .slots()
-                .iter()
-                .map(|slot| database_label(names, slot.database()))
-                .collect();
+            let label = |slot: &Slot| database_label(names, slot.database());
             let others = format!(
                 "that database has no changes to decode; the databases with changes are: [{}]",
-                others.join(", ")
+                Vec::from_iter(decoding.slots().iter().map(label)).join(", ")
             );
             // A database that has no known name is probably a typo, so fail rather than print
             // zeros.
-            ensure!(
-                slot.peak_bytes() > 0 && names.database_name(slot.database()).is_some(),
-                others
-            );
+            let has_name = names.database_name(slot.database()).is_some();
+            ensure!(slot.peak_bytes() > 0 && has_name, others);
             tell("note", others);
         }
         let options = DecodingOptions {

@@ -56,8 +56,7 @@ impl Args {
             && self.xid.is_none_or(|xid| event.xid() == Some(Xid::new(xid)))
     }
 
-    fn follow(&self, query: Query) -> Result<Status> {
-        let way_back = WayBack::new(&self.input, self.names.catalog.as_deref());
+    fn follow(&self, query: Query, way_back: &WayBack) -> Result<Status> {
         let mut printed_to = None;
         let mut print_new = |fold: &Events, outcome: &Outcome, names: &Names| {
             let end = outcome.range().unwrap_or_default().end;
@@ -69,10 +68,8 @@ impl Args {
             events.retain(|event| Some(event.lsn()) >= from && self.wants(event));
             let view =
                 EventsView::new(outcome, &events, names, EventScope::of(fold, self.min_rows));
-            let lines = view
-                .with_ways_back(&events, &way_back)
-                .lines(self.output.format, from.is_none())?;
-            Ok(std::io::stdout().write_all(&lines)?)
+            let view = view.with_ways_back(&events, way_back);
+            Ok(std::io::stdout().write_all(&view.lines(self.output.format, from.is_none())?)?)
         };
         let answer =
             follow(&self.input.reading, query, Events::new(self.min_rows), |fold, pass| {
@@ -84,8 +81,9 @@ impl Args {
 
     pub fn run(self) -> Result<Status> {
         let query = self.names.load()?.add_to(self.input.query());
+        let way_back = WayBack::new(&self.input, self.names.catalog.as_deref());
         if self.follow {
-            return self.follow(query);
+            return self.follow(query, &way_back);
         }
         let answer = self.input.ask(query, |query| {
             query.read(|session| {
@@ -111,7 +109,6 @@ impl Args {
         let backups = backups.clone();
         let scope = EventScope { smaller, backups, ..EventScope::of(fold, self.min_rows) };
         let view = EventsView::new(answer.outcome(), events, names, scope);
-        let way_back = WayBack::new(&self.input, self.names.catalog.as_deref());
         self.output.show(&view.with_ways_back(events, &way_back))?;
         Ok(answer.outcome().into())
     }

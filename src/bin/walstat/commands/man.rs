@@ -20,13 +20,8 @@ impl Args {
         std::fs::create_dir_all(&self.directory)
             .and_then(|()| clap_mangen::generate_to(command, &self.directory))
             .with_context(|| format!("cannot write to {}", self.directory.display()))?;
-        tell(
-            "wrote",
-            format_args!(
-                "{}, and a page for each command",
-                self.directory.join("walstat.1").display()
-            ),
-        );
+        let main_page = self.directory.join("walstat.1");
+        tell("wrote", format_args!("{}, and a page for each command", main_page.display()));
         Ok(Status::Complete)
     }
 }

@@ -147,15 +147,15 @@ enum Command {
     Names(names::Args),
 }
 
-/// How a command ended, which decides the exit status.
+/// How a command ended. Each variant's number is the exit status.
 #[derive(Clone, Copy, Debug)]
 pub enum Status {
-    Complete,
-    Damaged,
+    Complete = 0,
+    Damaged = 1,
     /// `verify` can't tell whether a backup restores, or `run` was interrupted.
-    Unknown,
+    Unknown = 2,
     /// WAL grew by more than the `--max-increase` of `compare` or `run` allows.
-    Grown,
+    Grown = 3,
 }
 
 impl Status {
@@ -175,12 +175,9 @@ impl Cli {
         // A first argument that is not a file may be a mistyped command, so ask clap for a
         // suggestion.
         if self.command.is_none()
-            && let Some(word) = self
-                .stats
-                .input
-                .paths
-                .first()
-                .filter(|word| !word.exists() && walstat::server::url_in(word).is_none())
+            && let Some(word) = self.stats.input.paths.first()
+            && !word.exists()
+            && walstat::server::url_in(word).is_none()
             && let Err(error) = Command::augment_subcommands(clap::Command::new("walstat"))
                 .try_get_matches_from([Path::new(""), word])
             && let Some(meant) = error.get(clap::error::ContextKind::SuggestedSubcommand)

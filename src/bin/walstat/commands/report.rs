@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use askama::Template;
 use walstat::events::Events;
 use walstat::query::{Replay, Session};
 use walstat::rate::WalRate;
@@ -102,7 +103,7 @@ impl Args {
                 .map(|before| CompareView::new(before, &after, None, &assumptions)),
         };
         view.savings.describe(Batch::Runs, Savings::COPY_BATCH_ROWS);
-        write_file(&self.out, view.page().to_html()?.as_bytes())?;
+        write_file(&self.out, view.page().render()?.as_bytes())?;
         Ok(Status::complete_if(view.comparison.map_or(outcome.is_complete(), |both| both.complete)))
     }
 }

@@ -80,28 +80,23 @@ impl Cell {
 
 /// Formats a number to two decimals below 10, one below 100, and none from there on.
 fn rounded(x: f64) -> String {
-    let decimals = if x.abs() >= 99.95 {
-        0
-    } else if x.abs() >= 9.995 {
-        1
-    } else {
-        2
+    let decimals = match x.abs() {
+        99.95.. => 0,
+        9.995.. => 1,
+        _ => 2,
     };
     format!("{x:.decimals$}")
 }
 
 impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let size = |n| {
-            humansize::format_size(
-                n,
-                humansize::DECIMAL.decimal_zeroes(if n < 1000 { 0 } else { 2 }),
-            )
-        };
         match *self {
             Self::Text(ref text) => f.write_str(&printable(text)),
             Self::Count(n) => f.write_str(&n.to_formatted_string(&Locale::en)),
-            Self::Bytes(n) => f.write_str(&size(n)),
+            Self::Bytes(n) => {
+                let style = humansize::DECIMAL.decimal_zeroes(if n < 1000 { 0 } else { 2 });
+                f.write_str(&humansize::format_size(n, style))
+            }
             Self::Rate(x) if x > 0.0 && x < 1e5 => write!(f, "{} kB/s", rounded(x / 1e3)),
             Self::Rate(x) if x.is_finite() => write!(f, "{} MB/s", rounded(x / 1e6)),
             Self::Seconds(x) if x.is_finite() => match x {

@@ -31,10 +31,7 @@ pub struct PrivateOutput {
 impl PrivateOutput {
     pub fn open(path: Option<&Path>) -> Result<Self> {
         let file = path.map(NewFile::create_private).transpose()?;
-        let writer: Box<dyn Write + Send> = match &file {
-            Some(file) => Box::new(file.writer()?),
-            None => Box::new(io::stdout()),
-        };
+        let writer = writer_to(file.as_ref())?;
         Ok(Self { file, writer: io::BufWriter::with_capacity(1 << 16, writer) })
     }
 
@@ -103,10 +100,6 @@ impl NewFile {
         Ok(Self { file, path: path.to_owned(), rename: Some((name, target)) })
     }
 
-    pub fn writer(&self) -> Result<File> {
-        self.file.try_clone().with_context(|| cannot_write(&self.path))
-    }
-
     pub fn finish(self) -> Result<()> {
         if let Some((name, target)) = self.rename {
             let renamed = self.file.sync_all().and_then(|()| Ok(name.persist(target)?));
@@ -115,6 +108,12 @@ impl NewFile {
         tell("wrote", self.path.display());
         Ok(())
     }
+}
+
+/// A writer to `file`, or to standard output if there is no file.
+pub fn writer_to(file: Option<&NewFile>) -> Result<Box<dyn Write + Send>> {
+    let Some(NewFile { file, path, .. }) = file else { return Ok(Box::new(io::stdout())) };
+    Ok(Box::new(file.try_clone().with_context(|| cannot_write(path))?))
 }
 
 pub fn write_file(path: &Path, contents: &[u8]) -> Result<()> {

@@ -1,6 +1,5 @@
 //! The HTML page. The template escapes all text.
 
-use anyhow::Result;
 use askama::Template;
 
 use super::chart::{self, Chart};
@@ -15,12 +14,6 @@ pub struct Page {
     pub problems: Vec<String>,
     pub findings: Vec<SummaryItem>,
     pub sections: Vec<Section>,
-}
-
-impl Page {
-    pub fn to_html(&self) -> Result<String> {
-        Ok(self.render()?)
-    }
 }
 
 /// One entry of the summary at the top of the page: a heading and its lines.

@@ -21,7 +21,9 @@ use std::io::{self, Write};
 use anyhow::Result;
 pub use cell::{Cell, bar, counted, percent_change, ratio};
 use clap::{Args, ValueEnum};
-pub use file::{NewFile, PrivateOutput, refuse_to_overwrite_wal, refuse_url, write_file};
+pub use file::{
+    NewFile, PrivateOutput, refuse_to_overwrite_wal, refuse_url, write_file, writer_to,
+};
 pub use metrics::{Measured, Metrics};
 pub use table::{Columns, Table};
 pub use time::{TargetTime, Time, heading_of_times};

@@ -35,17 +35,10 @@ impl Ticker {
             (Reverse(bytes.saturating_sub(before.get(name).copied().unwrap_or(0))), name)
         });
         let grown = BTreeSet::from_iter(grown.filter(|(bytes, _)| bytes.0 > 0));
-        grown
-            .iter()
-            .take(TABLES_SHOWN)
-            .map(|(bytes, name)| {
-                format!(
-                    "\n    {:>12}  {}",
-                    Rate(bytes.0 as f64 / seconds).to_string(),
-                    printable(name)
-                )
-            })
-            .collect()
+        let line = |(Reverse(bytes), name): (Reverse<u64>, &String)| {
+            format!("\n    {:>12}  {}", Rate(bytes as f64 / seconds).to_string(), printable(name))
+        };
+        grown.into_iter().take(TABLES_SHOWN).map(line).collect()
     }
 
     /// Prints a line of running totals, at most once a second and only if there is new WAL.

@@ -104,8 +104,10 @@ impl Serialize for Time {
 
 /// A time that is printed for use as `recovery_target_time`. It has every microsecond, and a
 /// numeric offset, because the server does not know `Z` or a zone's abbreviation when it reads that
-/// setting.
-#[derive(Clone, Copy, Debug)]
+/// setting. It displays as local time, and like the server, leaves out the offset's minutes if they
+/// are zero.
+#[derive(Clone, Copy, Debug, derive_more::Display)]
+#[display("{}", _0.strftime("%F %T%.6f%:::z"))]
 pub struct TargetTime(pub Time);
 
 impl TargetTime {
@@ -119,13 +121,6 @@ impl TargetTime {
 
     pub fn rfc_3339(self) -> impl fmt::Display {
         self.0.0.strftime("%FT%T%.6f+00:00")
-    }
-}
-
-/// Prints the local time. Like the server, it leaves out the offset's minutes if they are zero.
-impl fmt::Display for TargetTime {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.strftime("%F %T%.6f%:::z"))
     }
 }
 

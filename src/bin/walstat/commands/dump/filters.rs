@@ -75,17 +75,12 @@ impl Filters {
             types.extend(found);
         }
         for name in &self.types {
-            if format
-                .record_types_named(&format!("{name}+INIT"))
-                .iter()
-                .any(|it| !types.contains(it))
-            {
-                tell(
-                    "note",
-                    format_args!(
-                        "--type {name} leaves out {name}+INIT, which initializes a page; {name}+ takes both"
-                    ),
+            let with_init = format.record_types_named(&format!("{name}+INIT"));
+            if with_init.iter().any(|it| !types.contains(it)) {
+                let note = format!(
+                    "--type {name} leaves out {name}+INIT, which initializes a page; {name}+ takes both"
                 );
+                tell("note", note);
             }
         }
         Ok(types)

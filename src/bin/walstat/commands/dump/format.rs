@@ -11,7 +11,7 @@ use walstat::{Printer, Record, Timetable};
 
 #[cfg(feature = "parquet")]
 use crate::output::record_parquet::{self, ParquetWriter};
-use crate::output::{NewFile, record_csv};
+use crate::output::{NewFile, record_csv, writer_to};
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -27,14 +27,6 @@ pub enum Format {
 }
 
 impl Format {
-    pub fn ensure_built(self) -> Result<()> {
-        anyhow::ensure!(
-            self != Self::Parquet || cfg!(feature = "parquet"),
-            "--format parquet needs walstat's `parquet` feature; install it with --all-features"
-        );
-        Ok(())
-    }
-
     pub fn printer(
         self,
         has_block_details: bool,
@@ -68,8 +60,8 @@ impl Destination {
         let file = path.map(NewFile::create).transpose()?;
         Ok(Self {
             #[cfg(feature = "parquet")]
-            parquet: match (&file, format) {
-                (Some(file), Format::Parquet) => Some(ParquetWriter::new(file.writer()?, threads)?),
+            parquet: match format {
+                Format::Parquet => Some(ParquetWriter::new(writer_to(file.as_ref())?, threads)?),
                 _ => None,
             },
             file,
@@ -81,10 +73,7 @@ impl Destination {
         if let Some(parquet) = &self.parquet {
             return Ok(Box::new(parquet.clone()));
         }
-        Ok(match &self.file {
-            Some(file) => Box::new(file.writer()?),
-            None => Box::new(std::io::stdout()),
-        })
+        writer_to(self.file.as_ref())
     }
 
     pub fn finish(self) -> Result<()> {

@@ -86,7 +86,10 @@ impl Args {
             Rmgr::built_in().try_for_each(|rmgr| writeln!(std::io::stdout(), "{rmgr}"))?;
             return Ok(Status::Complete);
         }
-        self.format.ensure_built()?;
+        ensure!(
+            self.format != Format::Parquet || cfg!(feature = "parquet"),
+            "--format parquet needs walstat's `parquet` feature; install it with --all-features"
+        );
         let input = paths::input(self.path.as_ref(), &self.paths, self.reading.clone())?;
         let explain = |error| input.reading.explain(error);
         // `dump` shows no progress bar, because it would be drawn between the printed records.
@@ -106,14 +109,12 @@ impl Args {
         } else {
             // With `--limit`, first scan to the last record that will be printed, so that the pass
             // that finds relation names in the WAL can stop there too.
-            if let Some(limit) = self.limit.filter(|_| {
-                self.has_columns() && !self.names.picks_tables() && !session.wal().is_stream()
-            }) {
+            let may_narrow = self.has_columns() && !self.names.picks_tables();
+            if let Some(limit) = self.limit.filter(|_| may_narrow && !session.wal().is_stream()) {
                 let count = Listing::new(filter, std::io::sink(), |_, _| Ok(())).limit(limit);
                 let counted = session.run(count).map_err(explain)?;
-                if let Some(range) =
-                    counted.outcome().range().filter(|_| counted.outcome().end() == End::Fold)
-                {
+                let outcome = counted.outcome();
+                if let Some(range) = outcome.range().filter(|_| outcome.end() == End::Fold) {
                     session.narrow(range);
                 }
             }
@@ -164,12 +165,8 @@ impl Args {
 
 fn make_empty(directory: &Path) -> Result<()> {
     refuse_url(directory)?;
-    let is_empty = std::fs::create_dir_all(directory)
-        .and_then(|()| Ok(directory.read_dir()?.next().is_none()));
-    ensure!(
-        is_empty.with_context(|| directory.display().to_string())?,
-        "{} is not empty",
-        directory.display()
-    );
+    let entries = std::fs::create_dir_all(directory).and_then(|()| directory.read_dir());
+    let mut entries = entries.with_context(|| directory.display().to_string())?;
+    ensure!(entries.next().is_none(), "{} is not empty", directory.display());
     Ok(())
 }

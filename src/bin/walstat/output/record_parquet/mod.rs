@@ -5,7 +5,6 @@ mod group;
 mod row;
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
@@ -30,7 +29,7 @@ const ENCODERS_AT_MOST: usize = 6;
 pub struct ParquetWriter(Arc<Mutex<State>>);
 
 struct State {
-    file: SerializedFileWriter<File>,
+    file: SerializedFileWriter<Box<dyn Write + Send>>,
     schema: Arc<SchemaDescriptor>,
     rows: Vec<u8>,
     /// The running encoder threads, in row order. Each returns its row group, and its input buffer
@@ -40,7 +39,7 @@ struct State {
 }
 
 impl ParquetWriter {
-    pub fn new(file: File, threads: Option<u16>) -> Result<Self> {
+    pub fn new(file: Box<dyn Write + Send>, threads: Option<u16>) -> Result<Self> {
         let root = Arc::new(parse_message_type(row::SCHEMA)?);
         let schema = Arc::new(SchemaDescriptor::new(Arc::clone(&root)));
         let mut properties = WriterProperties::builder()
