@@ -73,6 +73,7 @@ pub fn calibrate(
     let profile = super::profile(source, base.bound_factors(), |phase, cost| {
         base.price(phase, cost) * factor
     });
-    let recovery = Recovery { name: "from the log".to_owned(), measured: redo.seconds, predicted };
+    let name = "from the log".to_owned();
+    let recovery = Recovery { name, measured_seconds: redo.seconds, predicted_seconds: predicted };
     Ok(Calibration { profile, recoveries: vec![recovery], scale_factor: Some(factor) })
 }

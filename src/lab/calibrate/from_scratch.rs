@@ -117,8 +117,8 @@ fn fitted(measured: &[Measured<Work>], source: String) -> Calibration {
     let profile = super::profile(source, 1.0..=1.0, price);
     let recoveries = measured.iter().map(|trial| Recovery {
         name: trial.workload.name.clone(),
-        measured: redo_of(trial),
-        predicted: profile.redo_seconds(&trial.wal),
+        measured_seconds: redo_of(trial),
+        predicted_seconds: profile.redo_seconds(&trial.wal),
     });
     let mut calibration =
         Calibration { recoveries: recoveries.collect(), profile, scale_factor: None };

@@ -16,16 +16,18 @@ pub struct Calibration {
     pub scale_factor: Option<f64>,
 }
 
-/// The measured and the predicted redo time of one recovery, in seconds.
+/// The measured and the predicted redo time of one recovery. `walstat calibrate` prints these
+/// fields in its JSON.
+#[derive(serde::Serialize, Clone, Debug)]
 pub struct Recovery {
     pub name: String,
-    pub measured: f64,
-    pub predicted: f64,
+    pub measured_seconds: f64,
+    pub predicted_seconds: f64,
 }
 
 impl Calibration {
     fn errors(&self) -> impl Iterator<Item = f64> {
-        self.recoveries.iter().map(|recovery| (recovery.predicted / recovery.measured - 1.0).abs())
+        self.recoveries.iter().map(|it| (it.predicted_seconds / it.measured_seconds - 1.0).abs())
     }
 
     pub fn median_error(&self) -> f64 {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde::Serialize;
-use walstat::lab::calibrate::Calibration;
+use walstat::lab::calibrate::{Calibration, Recovery};
 
 use crate::output::Cell::{self, Seconds, Share};
 use crate::output::{Part, SCHEMA, Table, View};
@@ -18,13 +18,6 @@ pub struct CalibrateView {
     summary: String,
 }
 
-#[derive(Serialize, Debug)]
-struct Recovery {
-    name: String,
-    measured_seconds: f64,
-    predicted_seconds: f64,
-}
-
 impl CalibrateView {
     pub fn new(calibration: &Calibration, out: &Path) -> Self {
         let how_well = match calibration.scale_factor {
@@ -37,16 +30,11 @@ impl CalibrateView {
                 Share(calibration.worst_error())
             ),
         };
-        let workloads = calibration.recoveries.iter().map(|recovery| Recovery {
-            name: recovery.name.clone(),
-            measured_seconds: recovery.measured,
-            predicted_seconds: recovery.predicted,
-        });
         Self {
             schema: SCHEMA,
             complete: true,
             profile: calibration.profile.name().to_owned(),
-            workloads: workloads.collect(),
+            workloads: calibration.recoveries.clone(),
             summary: format!("{how_well} Use the profile with --profile {}.", out.display()),
         }
     }
