@@ -18,10 +18,6 @@ pub const HOW_TO_BATCH: &str = "Only COPY writes multi-inserts. A multi-row INSE
 /// the incomplete checkpoint cycles at the start and end of the WAL distort it.
 const ENOUGH_CHECKPOINTS: u64 = 3;
 
-fn method(method: Option<ImageCompression>) -> String {
-    method.map_or("off".to_owned(), |method| method.to_string())
-}
-
 /// Formats a duration as in postgresql.conf.
 fn duration(duration: Duration) -> String {
     let (seconds, units) = (duration.as_secs(), [(3600, "h"), (60, "min")]);
@@ -33,7 +29,8 @@ fn duration(duration: Duration) -> String {
 /// The command-line option that asks for a change, and the option's value.
 fn option(change: &Change) -> (&'static str, String) {
     match change {
-        Change::WalCompression(it) => ("--wal-compression", method(*it)),
+        Change::WalCompression(None) => ("--wal-compression", "off".to_owned()),
+        Change::WalCompression(Some(method)) => ("--wal-compression", method.to_string()),
         Change::MaxWalSize(bytes) => ("--max-wal-size", Size(*bytes).to_string()),
         Change::CheckpointTimeout(timeout) => ("--checkpoint-timeout", duration(*timeout)),
         Change::DropIndex(name) => ("--drop-index", name.clone()),

@@ -72,38 +72,21 @@ pub struct Changes {
 /// change as a percentage.
 struct Row {
     name: &'static str,
-    cells: [Cell; 2],
+    before: Cell,
+    after: Cell,
     gain: f64,
     change: f64,
 }
 
 impl Row {
-    fn new(
-        name: &'static str,
-        cell: impl Fn(f64) -> Cell,
-        values @ [before, after]: [f64; 2],
-    ) -> Self {
-        Self {
-            name,
-            cells: values.map(cell),
-            gain: before / after,
-            change: percent_change(before, after),
-        }
+    fn new(name: &'static str, cell: fn(f64) -> Cell, [before, after]: [f64; 2]) -> Self {
+        let (gain, change) = (before / after, percent_change(before, after));
+        Self { name, before: cell(before), after: cell(after), gain, change }
     }
 
-    fn of_counts(name: &'static str, cell: fn(u64) -> Cell, counts: [u64; 2]) -> Self {
-        Self {
-            cells: counts.map(cell),
-            ..Self::new(name, Number, counts.map(|count| count as f64))
-        }
-    }
-
-    fn before(&self) -> Cell {
-        self.cells[0].clone()
-    }
-
-    fn after(&self) -> Cell {
-        self.cells[1].clone()
+    fn of_counts(name: &'static str, cell: fn(u64) -> Cell, [before, after]: [u64; 2]) -> Self {
+        let row = Self::new(name, Number, [before as f64, after as f64]);
+        Self { before: cell(before), after: cell(after), ..row }
     }
 
     /// Blanks the change and the gain, for a row that is shown only as context, such as the total
@@ -120,27 +103,23 @@ impl<'a> CompareView<'a> {
         basis: Option<Basis>,
         assumptions: &Assumptions,
     ) -> Self {
-        let comparison = Comparison::new(
-            before,
-            after,
-            basis.map(|basis| match basis {
-                Basis::Total => query::Basis::Total,
-                Basis::Rate => query::Basis::Rate,
-            }),
-        );
+        let wanted = basis.map(|basis| match basis {
+            Basis::Total => query::Basis::Total,
+            Basis::Rate => query::Basis::Rate,
+        });
+        let comparison = Comparison::new(before, after, wanted);
         let basis =
             if comparison.basis() == query::Basis::Rate { Basis::Rate } else { Basis::Total };
         let changes = |of: fn(query::Metric) -> f64| {
-            let total_time =
-                |time| if basis == Basis::Total { of(comparison.time(time)) } else { f64::NAN };
+            let of_totals = |metric| if basis == Basis::Total { of(metric) } else { f64::NAN };
+            let restart = comparison.time(Estimate::restart_to_ready_seconds);
+            let catch_up = comparison.time(Estimate::standby_catch_up_seconds);
             Changes {
                 records: of(comparison.count(Stats::records)),
                 wal_bytes: of(comparison.wal_bytes()),
                 replay_seconds: of(comparison.time(Estimate::redo_seconds)),
-                restart_to_ready_seconds: total_time(
-                    Estimate::restart_to_ready_seconds as fn(&_) -> _,
-                ),
-                standby_catch_up_seconds: total_time(Estimate::standby_catch_up_seconds),
+                restart_to_ready_seconds: of_totals(restart),
+                standby_catch_up_seconds: of_totals(catch_up),
             }
         };
         let [before_view, after_view] = [before, after].map(|side| {
@@ -199,7 +178,7 @@ impl<'a> CompareView<'a> {
 
     /// Says in one sentence how the WAL rate changed. Call it only if `basis` is `Basis::Rate`.
     pub fn rate_sentence(&self) -> String {
-        let Row { cells: [before, after], change, .. } = self.bytes("", self.wal_bytes());
+        let Row { before, after, change, .. } = self.bytes("", self.wal_bytes());
         format!("The WAL rate went from {before} to {after} ({}).", Change(change))
     }
 
@@ -293,8 +272,8 @@ impl<'a> CompareView<'a> {
         let tables = self.comparison.tables().into_iter().take(CHANGES_SHOWN);
         Table::of(tables.map(|it| (self.bytes("", [it.before(), it.after()]), it)))
             .column("Tables that changed most", |(_, table)| Cell::text(table.label()))
-            .column("Before", |(bytes, _)| bytes.before())
-            .column("After", |(bytes, _)| bytes.after())
+            .column("Before", |(bytes, _)| bytes.before.clone())
+            .column("After", |(bytes, _)| bytes.after.clone())
             .column("Change", |(bytes, _)| Change(bytes.change))
             .done()
     }
@@ -308,10 +287,10 @@ impl<'a> CompareView<'a> {
         let unit = if self.basis == Basis::Rate { "Records/s" } else { "Records" };
         Table::of(rows)
             .column("Types that changed most", |(change, ..)| Cell::text(change.name()))
-            .minor(&format!("{unit} before"), |(_, records, _)| records.before())
-            .minor(&format!("{unit} after"), |(_, records, _)| records.after())
-            .column("Bytes before", |(.., bytes)| bytes.before())
-            .column("Bytes after", |(.., bytes)| bytes.after())
+            .minor(&format!("{unit} before"), |(_, records, _)| records.before.clone())
+            .minor(&format!("{unit} after"), |(_, records, _)| records.after.clone())
+            .column("Bytes before", |(.., bytes)| bytes.before.clone())
+            .column("Bytes after", |(.., bytes)| bytes.after.clone())
             .minor("Change", |(.., bytes)| Change(bytes.change))
             .done()
     }
@@ -319,8 +298,8 @@ impl<'a> CompareView<'a> {
     pub fn tables(&self) -> Vec<Part> {
         let metrics = Table::of(self.metrics())
             .column("Metric", |it| Cell::text(it.name))
-            .column("Before", Row::before)
-            .column("After", Row::after)
+            .column("Before", |it| it.before.clone())
+            .column("After", |it| it.after.clone())
             .column("Change", |it| Change(it.change))
             // A gain below 1x is confusing, so a loss is shown only as a percentage.
             .minor("Gain", |it| if it.gain >= 1.0 { Times(it.gain) } else { Cell::Empty });
@@ -356,8 +335,8 @@ impl View for CompareView<'_> {
     fn csv(&self) -> Table {
         Table::of(self.metrics())
             .column("metric", |it| Cell::text(it.name))
-            .column("before", Row::before)
-            .column("after", Row::after)
+            .column("before", |it| it.before.clone())
+            .column("after", |it| it.after.clone())
             .column("gain", |it| Times(it.gain))
             .column("change_percent", |it| Change(it.change))
             .done()

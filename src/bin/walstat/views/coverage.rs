@@ -23,7 +23,8 @@ impl From<Range<Lsn>> for LsnRange {
 }
 
 /// A problem or a warning.
-#[derive(Serialize, Clone, Debug)]
+#[derive(Serialize, Clone, Debug, derive_more::Display)]
+#[display("{text}")]
 pub struct Finding {
     pub kind: &'static str,
     pub file: Option<String>,
@@ -66,17 +67,12 @@ impl From<&Error> for Finding {
 
 impl From<&Problem> for Finding {
     fn from(problem: &Problem) -> Self {
-        Self { skipped: problem.skipped().map(LsnRange::from), ..problem.error().into() }
-    }
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)?;
-        match &self.skipped {
-            Some(range) => write!(f, "; skipped {range}"),
-            None => Ok(()),
+        let mut finding = Self::from(problem.error());
+        if let Some(range) = problem.skipped().map(LsnRange::from) {
+            finding.text += &format!("; skipped {range}");
+            finding.skipped = Some(range);
         }
+        finding
     }
 }
 

@@ -13,9 +13,6 @@ use super::way_back::WayBack;
 use crate::output::Cell::{self, About, Count};
 use crate::output::{Format, Part, Table, TargetTime, Time, View, counted, heading_of_times};
 
-const KEEP_OUT_OF_THE_ARCHIVE: &str = "If you restore a copy while the live server runs, set archive_mode = off in the copy first, \
-or its new timeline goes into the archive.";
-
 /// The context printed with a list of events: the `--min-rows` threshold and the deletes below it,
 /// the time at which the WAL ends, and the archive and backups that a restore could use.
 pub struct EventScope {
@@ -131,17 +128,12 @@ impl EventView {
         let time = self.time.map(|time| format!("{time}  ")).unwrap_or_default();
         let rows = self.rows.map(|rows| format!(", {}", counted(rows, "row"))).unwrap_or_default();
         let xid = self.xid.map(|xid| format!(", xid {xid}")).unwrap_or_default();
-        let command = self
-            .get_back
-            .as_ref()
-            .map(|command| format!("\n    {}", printable(command)))
-            .unwrap_or_default();
-        format!(
-            "{time}{} {}{rows}{xid}; restore to {}{command}",
-            self.kind,
-            printable(&self.subject),
-            self.recovery_target_lsn
-        )
+        let (kind, subject, lsn) = (self.kind, printable(&self.subject), self.recovery_target_lsn);
+        let line = format!("{time}{kind} {subject}{rows}{xid}; restore to {lsn}");
+        match &self.get_back {
+            Some(command) => format!("{line}\n    {}", printable(command)),
+            None => line,
+        }
     }
 
     /// Tells the user how to get the segment that holds the recovery target into the archive, if it
@@ -162,19 +154,15 @@ impl EventView {
     /// Tells the user what to do once recovery has paused at the target. `is_archiving_off` is true
     /// if the printed restore commands already turn archiving off, so that no warning is needed.
     fn after_the_restore(&self, is_archiving_off: bool) -> Vec<Part> {
-        let pause = match (self.two_phase, self.locks_table) {
-            (false, true) => {
-                "Recovery pauses at the target, and the table stays locked until SELECT pg_wal_replay_resume() ends the recovery."
-            }
-            _ => {
-                "Recovery pauses at the target, and SELECT pg_wal_replay_resume() ends the recovery."
-            }
-        };
-        let mut parts = vec![if is_archiving_off {
-            pause.into()
-        } else {
-            format!("{pause} {KEEP_OUT_OF_THE_ARCHIVE}").into()
-        }];
+        let is_locked = self.locks_table && !self.two_phase;
+        let lock = if is_locked { "the table stays locked until " } else { "" };
+        let mut pause = format!(
+            "Recovery pauses at the target, and {lock}SELECT pg_wal_replay_resume() ends the recovery."
+        );
+        if !is_archiving_off {
+            pause += " If you restore a copy while the live server runs, set archive_mode = off in the copy first, or its new timeline goes into the archive.";
+        }
+        let mut parts = vec![pause.into()];
         if let Some(xid) = self.xid.filter(|_| self.two_phase) {
             let database = self
                 .database
@@ -220,10 +208,9 @@ impl EventsView {
     /// Adds to each event the `undo` or `extract` command that gets its rows back. `events` must be
     /// the list that was passed to `new`, in the same order.
     pub fn with_ways_back(mut self, events: &[Event], way_back: &WayBack) -> Self {
-        self.events
-            .iter_mut()
-            .zip(events)
-            .for_each(|(view, event)| view.get_back = way_back.command_for(event));
+        for (view, event) in self.events.iter_mut().zip(events) {
+            view.get_back = way_back.command_for(event);
+        }
         self
     }
 
@@ -237,10 +224,9 @@ impl EventsView {
             return Ok(lines.split_off(if is_first { 0 } else { header_len }));
         }
         for event in &self.events {
-            let line = if format == Format::Json {
-                serde_json::to_string(event)?
-            } else {
-                event.sentence()
+            let line = match format {
+                Format::Json => serde_json::to_string(event)?,
+                _ => event.sentence(),
             };
             lines.extend(line.bytes().chain([b'\n']));
         }
@@ -251,13 +237,11 @@ impl EventsView {
     /// that names its event and recovery target LSN.
     fn ways_back(&self) -> Vec<Part> {
         let mut lines = Vec::<String>::new();
-        for (event, command) in
-            self.events.iter().filter_map(|event| Some((event, event.get_back.as_ref()?)))
-        {
+        for EventView { get_back, recovery_target_lsn, kind, subject, .. } in &self.events {
+            let Some(command) = get_back else { continue };
             // Skip a command that was just listed: a transaction has an event for each table that
             // it changed, but one `undo` command covers them all.
             if lines.iter().rev().take(20).all(|line| line != command) {
-                let EventView { recovery_target_lsn, kind, subject, .. } = event;
                 lines.push(format!("# {recovery_target_lsn}: the {kind} of {subject}"));
                 lines.push(command.clone());
             }
@@ -276,12 +260,10 @@ impl EventsView {
             format!("{} {}{rows}{when}", event.kind, event.subject)
         };
         let mut lines = Vec::from_iter(events.iter().take(most).map(line));
-        match events.len().saturating_sub(most) {
-            _ if events.is_empty() => {
-                lines.push("No table was dropped, truncated or changed in bulk.".to_owned())
-            }
-            0 => {}
-            more => lines.push(format!("and {} more", Count(more as u64))),
+        if events.is_empty() {
+            lines.push("No table was dropped, truncated or changed in bulk.".to_owned());
+        } else if events.len() > most {
+            lines.push(format!("and {} more", Count((events.len() - most) as u64)));
         }
         lines
     }

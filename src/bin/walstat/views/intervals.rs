@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use walstat::Lsn;
 use walstat::catalog::Names;
 use walstat::intervals::Interval;
 
+use super::coverage::LsnRange;
 use super::tables::{Figures, RowsView, TableRow, TableTotals};
 use crate::output::Cell::{self, Bytes, Count, Share};
 use crate::output::{Columns, Part, Table, Time, bar, heading_of_times, ratio};
@@ -27,8 +27,8 @@ pub struct IntervalsView {
 #[derive(Serialize, Debug)]
 struct IntervalView {
     start_time: Option<Time>,
-    start_lsn: Lsn,
-    end_lsn: Lsn,
+    #[serde(flatten)]
+    range: LsnRange,
     records: u64,
     wal_bytes: u64,
     fpi_bytes: u64,
@@ -45,12 +45,12 @@ impl IntervalView {
     /// The table that wrote the most WAL in this interval, and its share of the interval's bytes.
     fn top_table(&self) -> Option<(&str, f64)> {
         let tables = self.tables.as_ref()?;
-        let named =
-            tables.table_totals.first().map(|table| (table.label.as_str(), table.figures.bytes));
-        let (label, bytes) = [("(no name)", tables.unnamed_bytes)]
-            .into_iter()
-            .chain(named)
-            .max_by_key(|(_, bytes)| *bytes)?;
+        let (label, bytes) = match tables.table_totals.first() {
+            Some(top) if top.figures.bytes >= tables.unnamed_bytes => {
+                (top.label.as_str(), top.figures.bytes)
+            }
+            _ => ("(no name)", tables.unnamed_bytes),
+        };
         (bytes > 0).then_some((label, ratio(bytes, self.bytes)))
     }
 }
@@ -59,16 +59,13 @@ impl IntervalsView {
     /// If `names` is given, each interval also gets its totals by table.
     pub fn new(intervals: &[Interval], length: Duration, names: Option<&Names>) -> Self {
         let view = |interval: &Interval| {
-            let by_table = |names| {
-                interval
-                    .tables()
-                    .map(|tables| TableTotals::new(&tables.by_table(names), false))
-                    .unwrap_or_default()
+            let by_table = |names| match interval.tables() {
+                Some(tables) => TableTotals::new(&tables.by_table(names), false),
+                None => TableTotals::default(),
             };
             IntervalView {
                 start_time: interval.start_time().and_then(Time::of),
-                start_lsn: interval.range().start,
-                end_lsn: interval.range().end,
+                range: interval.range().into(),
                 records: interval.totals().records(),
                 wal_bytes: interval.wal_bytes(),
                 fpi_bytes: interval.totals().fpi_bytes(),
@@ -162,6 +159,6 @@ impl IntervalsView {
 fn places<T>(rows: impl IntoIterator<Item = T>, interval: fn(&T) -> &IntervalView) -> Columns<T> {
     Table::of(rows)
         .column("start_time", |it| Cell::optional(interval(it).start_time.map(Time::rfc_3339)))
-        .column("start_lsn", |it| Cell::text(interval(it).start_lsn))
-        .column("end_lsn", |it| Cell::text(interval(it).end_lsn))
+        .column("start_lsn", |it| Cell::text(interval(it).range.start_lsn))
+        .column("end_lsn", |it| Cell::text(interval(it).range.end_lsn))
 }

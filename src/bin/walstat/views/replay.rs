@@ -146,12 +146,10 @@ impl ReplayView {
             relation: RelationView::of(relation, names),
             seconds,
         };
-        let merged = names
-            .merge(by_file.iter().filter_map(|&(relation, seconds)| Some((relation?, seconds))));
+        let files = by_file.iter().filter_map(|&(relation, seconds)| Some((relation?, seconds)));
+        let merged = names.merge(files).into_iter().map(|(file, seconds)| (Some(file), seconds));
         let rest = by_file.iter().copied().filter(|(relation, _)| relation.is_none());
-        let mut by_name = Vec::from_iter(
-            merged.into_iter().map(|(relation, seconds)| (Some(relation), seconds)).chain(rest),
-        );
+        let mut by_name = Vec::from_iter(merged.chain(rest));
         by_name.sort_by(|(_, a), (_, b)| b.total_cmp(a));
         let shown = Vec::from_iter(by_name.into_iter().take(top).map(table_time));
         Self {

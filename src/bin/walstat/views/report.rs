@@ -79,10 +79,10 @@ impl ReportView<'_> {
         let (coverage, all) = (&self.stats.coverage, self.stats.totals.bytes());
         let table =
             |(label, bytes)| format!("{label}: {} ({})", Bytes(bytes), Share(ratio(bytes, all)));
-        let advice = self
-            .advice
-            .as_ref()
-            .map_or_else(|why| vec![(*why).to_owned()], |advice| advice.best(LINES));
+        let advice = match &self.advice {
+            Ok(advice) => advice.best(LINES),
+            Err(why) => vec![(*why).to_owned()],
+        };
         let verdict = if coverage.complete {
             "No damage or gap was found. To check that a backup restores, run walstat verify."
         } else {
@@ -113,11 +113,10 @@ impl ReportView<'_> {
         let mut inserts = vec![
             "The prediction is for the WAL if runs of single inserts were batched, as COPY does."
                 .into(),
+            self.stats.inserts_table().into(),
+            self.savings.totals_table().into(),
+            self.savings.tables_table().into(),
         ];
-        inserts.extend(
-            [self.stats.inserts_table(), self.savings.totals_table(), self.savings.tables_table()]
-                .map(Part::from),
-        );
         inserts.extend(self.savings.limits());
 
         let mut replay = Vec::from(self.replay.findings());

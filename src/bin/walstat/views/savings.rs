@@ -173,7 +173,6 @@ impl SavingsView {
         let names = read.names();
         let prediction = savings.prediction();
         let total = prediction.total();
-        let seconds_of = |relation| move |work| model.seconds_of(relation, work);
         let mut by_name = names.merge(
             prediction.tables().iter().map(|(relation, saving)| (*relation, Files(vec![saving]))),
         );
@@ -183,7 +182,7 @@ impl SavingsView {
         });
         let row = |&(relation, saving): &(Relation, Saving)| TableSaving {
             relation: RelationView::of(relation, names),
-            saving: SavingView::new(&saving, seconds_of(relation)),
+            saving: SavingView::new(&saving, |work| model.seconds_of(relation, work)),
         };
         let shown = Vec::from_iter(
             by_name.iter().take(top).map(|(relation, files)| row(&(*relation, files.sum()))),

@@ -178,17 +178,13 @@ impl TablesView {
     /// Lists the tables, and the files that belong to no table, largest first. Each entry has a
     /// label, its figures, and for a table its `TableRow`.
     fn ranking(&self) -> Vec<(&str, Figures, Option<&TableRow>)> {
-        let tables = self
-            .totals
-            .table_totals
-            .iter()
-            .map(|table| (table.label.as_str(), table.figures, Some(table)));
-        let others = self
-            .tables
-            .iter()
-            .filter(|file| file.stands_alone)
-            .map(|file| (file.relation.label.as_str(), file.figures, None));
-        let mut all = Vec::from_iter(tables.chain(others));
+        let mut all = Vec::new();
+        for table in &self.totals.table_totals {
+            all.push((table.label.as_str(), table.figures, Some(table)));
+        }
+        for file in self.tables.iter().filter(|file| file.stands_alone) {
+            all.push((file.relation.label.as_str(), file.figures, None));
+        }
         all.sort_by_key(|(_, figures, _)| std::cmp::Reverse(figures.bytes));
         all
     }

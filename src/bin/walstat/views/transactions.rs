@@ -100,22 +100,15 @@ fn listed<'a>(files: impl Iterator<Item = &'a RelationView>) -> Option<String> {
     let first = *tables.first()?;
     tables.sort_unstable();
     tables.dedup();
-    Some(if tables.len() == 1 {
-        first.clone()
-    } else {
-        format!("{first} and {} more", tables.len() - 1)
-    })
+    let others = tables.len() - 1;
+    Some(if others == 0 { first.clone() } else { format!("{first} and {others} more") })
 }
 
 impl TransactionView {
     fn new(transaction: &Transaction, names: &Names) -> Self {
         let view = |relation| RelationView::before(relation, transaction.last_lsn(), names);
-        let tables = Vec::from_iter(
-            transaction
-                .tables()
-                .into_iter()
-                .map(|(relation, bytes)| TableBytes { relation: view(relation), bytes }),
-        );
+        let table = |(relation, bytes)| TableBytes { relation: view(relation), bytes };
+        let tables = Vec::from_iter(transaction.tables().into_iter().map(table));
         let dropped = Vec::from_iter(transaction.dropped_relations().iter().copied().map(view));
         let mut subject = Vec::from_iter(listed(tables.iter().map(|table| &table.relation)));
         if let Some(files) = listed(dropped.iter()) {
@@ -138,10 +131,6 @@ impl TransactionView {
             effort: transaction.effort().into(),
             subject: subject.join("; "),
         }
-    }
-
-    fn xid_cell(&self) -> Cell {
-        Cell::Text(format!("{}{}", self.xid, if self.may_predate_range { "*" } else { "" }))
     }
 }
 
@@ -214,8 +203,9 @@ impl TransactionsView {
 
     pub fn table(&self) -> Table {
         let ended = heading_of_times("Ended", self.transactions.iter().filter_map(|it| it.time));
+        let mark = |it: &TransactionView| if it.may_predate_range { "*" } else { "" };
         Table::of(&self.transactions)
-            .column("Xid", |it| it.xid_cell())
+            .column("Xid", |it| Cell::Text(format!("{}{}", it.xid, mark(it))))
             .minor(&ended, |it| Cell::optional(it.time.map(|time| time.clock(0))))
             .column("Bytes", |it| Bytes(it.effort.bytes))
             .minor("Rows", |it| Count(it.effort.rows_changed))
