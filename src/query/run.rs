@@ -94,12 +94,8 @@ impl Query {
         if let Some(flaw) = backup.flaws.first().filter(|_| backup.start_lsn() == Lsn(0)) {
             return Err(flaw.clone());
         }
-        let mut session = Session::new(
-            self,
-            wal,
-            Requested { start: Some(backup.start_lsn()), ..self.range },
-            true,
-        )?;
+        let from_backup = Requested { start: Some(backup.start_lsn()), ..self.range };
+        let mut session = Session::new(self, wal, from_backup, true)?;
         session.range.warnings.extend(backup.flaws.iter().cloned());
         session.backup = Some(backup);
         Ok(session)

@@ -97,12 +97,8 @@ impl<'q> Session<'q> {
     /// If this machine or an object store fails.
     pub fn starting_points(&self, events: &[Event]) -> Result<StartingPoints> {
         let targets = events.iter().map(Event::recovery_target_lsn).collect();
-        StartingPoints::find(
-            &self.query.repository()?,
-            &self.wal,
-            Scan::new().threads(self.query.threads),
-            targets,
-        )
+        let scan = Scan::new().threads(self.query.threads);
+        StartingPoints::find(&self.query.repository()?, &self.wal, scan, targets)
     }
 
     /// Opens the files from which to read the system catalogs, and returns them with their path.
@@ -125,11 +121,8 @@ impl<'q> Session<'q> {
         if let Some(word) = query.catalog.as_deref().and_then(word_in) {
             let repository = query.repository_for(word)?;
             let best = (word == AUTO).then(|| for_names(&repository, wal, start)).flatten();
-            return of_backup(
-                &repository,
-                best.map_or_else(|| query.named(&repository, word, wal.format.system_id()), Ok)?,
-            )
-            .map(Ok);
+            let named = || query.named(&repository, word, wal.format.system_id());
+            return of_backup(&repository, best.map_or_else(named, Ok)?).map(Ok);
         } else if let Some(path) = &query.catalog {
             return of_path(path).map(Ok);
         } else if let Some(server) = &wal.server {
@@ -161,29 +154,25 @@ impl<'q> Session<'q> {
         Ok(self.catalog_files(true)?.and_then(|files| files.map(open).transpose()))
     }
 
-    fn catalog_on_disk(&self, is_for_advice: bool) -> Result<Catalog> {
+    pub(super) fn catalog(&self, is_for_advice: bool) -> Result<Catalog> {
         let wal = &self.wal;
-        let catalog = self.catalog_files(false)?.and_then(|files| match files {
+        let on_disk = self.catalog_files(false)?.and_then(|files| match files {
             Some((files, path)) => Catalog::of_files(wal, &files, &path, is_for_advice),
             None => Ok(Catalog::of(wal, Ok(None), is_for_advice)),
         });
-        Ok(catalog.unwrap_or_else(|error| Catalog::after_failure(wal, error, is_for_advice)))
-    }
-
-    pub(super) fn catalog(&self, is_for_advice: bool) -> Result<Catalog> {
-        let mut catalog = self.catalog_on_disk(is_for_advice)?;
+        let mut catalog =
+            on_disk.unwrap_or_else(|error| Catalog::after_failure(wal, error, is_for_advice));
         let list = self.query.list.clone();
         #[cfg(feature = "names")]
         let list = list.or_else(|| {
-            let asked =
-                crate::catalog::NameList::from_server(&self.wal.server.as_ref()?.server.dsn);
-            let no_names = |error| {
-                Error::new(ErrorKind::BadNames, format_args!("the server gives no names: {error}"))
-            };
-            let warnings = asked
-                .as_ref()
-                .map_or_else(|error| vec![no_names(error)], |list| list.warnings().to_vec());
-            warnings.into_iter().for_each(|warning| catalog.0.warn(warning));
+            let asked = crate::catalog::NameList::from_server(&wal.server.as_ref()?.server.dsn);
+            match &asked {
+                Ok(list) => list.warnings().iter().for_each(|it| catalog.0.warn(it.clone())),
+                Err(error) => {
+                    let message = format_args!("the server gives no names: {error}");
+                    catalog.0.warn(Error::new(ErrorKind::BadNames, message));
+                }
+            }
             asked.ok().map(Arc::new)
         });
         match list.map(|list| catalog.list(list)) {
