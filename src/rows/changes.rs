@@ -168,7 +168,6 @@ impl Committer<'_, '_> {
                         self.pending.sweep(&running);
                         self.first_whole_xid.take_if(|xid| running.is_after(*xid));
                     }
-                    Item::Step(Step::Link { .. }) => {}
                 }
             }
         }

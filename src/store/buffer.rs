@@ -1,4 +1,5 @@
-//! The memory that files are read into. It is reused from chunk to chunk, and never cleared.
+//! The memory that files are read into. It is reused from chunk to chunk without being zeroed, so
+//! only the part that has just been filled is meaningful.
 
 use std::io::{self, Read};
 

@@ -37,18 +37,12 @@ impl Fate {
 /// What one record says about the transactions that are open.
 #[derive(Clone, Debug)]
 pub(crate) enum Step {
-    /// A subtransaction belongs to this top-level transaction.
-    Link {
-        subxid: Xid,
-        top: Xid,
-    },
     End(Ending),
     Running(Running),
 }
 
 impl Step {
-    /// Decodes a commit, an abort, a `PREPARE` or a `RUNNING_XACTS`. [`Step::Link`] comes from
-    /// [`links`] instead, since any record may have a link and only some analyses need them.
+    /// Decodes a commit, an abort, a `PREPARE` or a `RUNNING_XACTS`.
     #[inline(always)]
     pub(crate) fn of(record: &Record<'_>) -> Result<Option<Self>> {
         match record.kind() {
@@ -59,22 +53,21 @@ impl Step {
     }
 }
 
-/// Gives `emit` a [`Step::Link`] for each subtransaction that the record ties to its top-level
-/// transaction.
+/// Calls `emit` with the subxid and the top-level xid of each subtransaction that the record ties to
+/// its top-level transaction.
 ///
 /// From version 14, at `wal_level = logical`, a subtransaction's first record names its top-level
 /// transaction. Otherwise an `ASSIGNMENT` record names 64 subtransactions at a time, after they
 /// have written, and the rest are named only when the transaction ends.
 #[inline(always)]
-pub(crate) fn links(record: &Record<'_>, mut emit: impl FnMut(Step)) -> Result<()> {
+pub(crate) fn links(record: &Record<'_>, mut emit: impl FnMut(Xid, Xid)) -> Result<()> {
     if let Some((subxid, top)) = record.xid().zip(record.top_xid()) {
-        emit(Step::Link { subxid, top });
+        emit(subxid, top);
     }
     if record.kind() == Kind::Assignment
         && let Some(Xact::Assignment(assignment)) = Xact::parse(record)?
     {
-        let top = assignment.top_xid();
-        assignment.subxids().for_each(|subxid| emit(Step::Link { subxid, top }));
+        assignment.subxids().for_each(|subxid| emit(subxid, assignment.top_xid()));
     }
     Ok(())
 }

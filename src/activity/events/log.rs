@@ -238,7 +238,6 @@ impl Sequential for EventLog {
                 // commits with it: after xid wraparound, new transactions would look older.
                 self.earlier.first_whole_xid.take_if(|xid| running.is_after(*xid));
             }
-            LogInput::Step(Step::Link { .. }) => {}
             LogInput::DdlCommit(lsn) => self.last_ddl_commit = lsn,
             LogInput::ServerEvent(event) => self.add_server_event(*event),
             LogInput::Parameters(lsn, now) => self.change_parameters(lsn, *now),

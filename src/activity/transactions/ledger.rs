@@ -33,6 +33,11 @@ pub(super) struct Activity {
 pub(super) enum LedgerInput {
     Activity(Activity),
     Step(Step),
+    /// A subtransaction belongs to this top-level transaction.
+    Link {
+        subxid: Xid,
+        top: Xid,
+    },
     /// This xid has touched one of the tables selected with `--table`.
     Wanted(Xid),
     /// This xid drops or truncates this relfilenode.
@@ -190,7 +195,7 @@ impl Sequential for Ledger {
                     self.end(&Ending::plain_commit(activity.xid, activity.last, time));
                 }
             }
-            LedgerInput::Step(Step::Link { subxid, top }) => {
+            LedgerInput::Link { subxid, top } => {
                 if self.open.link(subxid, top) {
                     self.entry(top);
                 }

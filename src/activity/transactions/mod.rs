@@ -147,7 +147,7 @@ impl Fold for Transactions {
 
     #[inline(always)]
     fn record(&mut self, record: &Record<'_>) -> Result<()> {
-        links(record, |link| self.ledger.emit(LedgerInput::Step(link)))?;
+        links(record, |subxid, top| self.ledger.emit(LedgerInput::Link { subxid, top }))?;
         if let Some((tables, block)) =
             self.only.as_ref().and_then(|it| Some((it, record.blocks().next()?)))
         {
@@ -177,7 +177,7 @@ impl Fold for Transactions {
         if record.blocks().next().is_none() {
             return self.record(record);
         }
-        links(record, |link| self.ledger.emit(LedgerInput::Step(link)))
+        links(record, |subxid, top| self.ledger.emit(LedgerInput::Link { subxid, top }))
     }
 
     fn fork(&self) -> Self {

@@ -24,9 +24,10 @@ use crate::types::{Lsn, Oid, Xid};
 #[derive(Clone, Debug)]
 enum DecodingEvent {
     Changes(Changes),
-    /// A commit, abort, prepare, subxid assignment or list of running transactions. A commit or an
-    /// abort comes with its database's OID, if the record names one.
+    /// A commit, an abort or a list of running transactions. A commit or an abort comes with its
+    /// database's OID, if the record names one.
     Transaction(Box<(Step, Option<Oid>)>),
+    /// A subtransaction belongs to this top-level transaction.
     Link {
         subxid: Xid,
         top: Xid,
@@ -89,7 +90,6 @@ impl Sequential for SlotSimulator {
             }
             DecodingEvent::Link { subxid, top } => self.link(subxid, top),
             DecodingEvent::Transaction(step) => match *step {
-                (Step::Link { subxid, top }, _) => self.link(subxid, top),
                 (Step::End(ending), database) => self.end(&ending, database),
                 (Step::Running(running), _) => {
                     let in_buffers = self.buffers(None).map(|buffer| buffer.open()).sum();
@@ -253,11 +253,7 @@ impl Decoding {
 
     #[inline(always)]
     fn links(&mut self, record: &Record<'_>) -> Result<()> {
-        txn::links(record, |link| {
-            if let Step::Link { subxid, top } = link {
-                self.emit(DecodingEvent::Link { subxid, top });
-            }
-        })
+        txn::links(record, |subxid, top| self.emit(DecodingEvent::Link { subxid, top }))
     }
 }
 

@@ -180,7 +180,6 @@ impl<S: Sink> Tracer<'_, S> {
                 .into_iter()
                 .flatten()
                 .try_for_each(|(.., work)| self.finish(work)),
-            txn::Step::Link { .. } => Ok(()),
         }
     }
 
