@@ -82,12 +82,11 @@ impl Sequential for Pool {
                 // otherwise, and all buffers are scanned.
                 let mut pages = Some(0).filter(|_| may_look_up);
                 for relation in &relations {
-                    let file = self.by_relation.get(relation).map(|&file| &mut self.files[file]);
-                    pages =
-                        pages.zip(file).map(|(sum, file)| sum + std::mem::take(&mut file.pages));
-                    if let Some(&file) = self.by_relation.get(relation) {
+                    let len = self.by_relation.get(relation).map(|&file| {
                         self.files[file].is_dropped = true;
-                    }
+                        std::mem::take(&mut self.files[file].pages)
+                    });
+                    pages = pages.zip(len).map(|(sum, len)| sum + len);
                 }
                 self.forget(pages);
             }
@@ -229,5 +228,31 @@ impl Fold for BufferCache {
 
     fn append(&mut self, later: Self) -> Result<()> {
         self.pool.append(later.pool)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::types::Oid;
+
+    #[test]
+    fn a_reused_relfilenode_does_not_keep_the_length_of_the_dropped_one() {
+        let [untouched, relation] = [1, 2].map(|filenode| Relation {
+            tablespace: Oid(1663),
+            database: Oid(5),
+            filenode: Oid(filenode),
+        });
+        let write = |number| {
+            let page = Page { relation, fork: Fork::MAIN, number };
+            BufferEvent::Use { page, needs_contents: false, times: 1 }
+        };
+        let drop =
+            |all: &[Relation]| BufferEvent::Drop { relations: all.into(), may_look_up: true };
+        let mut pool = Pool { capacity: 320, ..Pool::default() };
+        for event in [write(100), drop(&[untouched, relation]), write(0), drop(&[relation])] {
+            pool.handle(event);
+        }
+        assert_eq!(pool.scans, 1);
     }
 }
