@@ -10,6 +10,7 @@ mod types;
 mod encoding;
 mod error;
 pub mod limits;
+mod sync;
 mod text;
 
 mod format;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use serde::de::DeserializeOwned;
 
@@ -14,6 +14,7 @@ use crate::store::codec::{self, Codec};
 use crate::store::file::StoredFile;
 use crate::store::io::{IoMode, Stream};
 use crate::store::paths;
+use crate::sync::lock;
 
 /// Values that several backups need, such as the listing of their common parent. Each is worked out
 /// once, even if threads ask for it together.
@@ -30,7 +31,7 @@ impl<T> Default for Cache<T> {
 
 impl<T> Cache<T> {
     pub(super) fn get(&self, path: &Path, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
-        let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut entries = lock(&self.0);
         let entry = Arc::clone(entries.entry(path.to_owned()).or_default());
         drop(entries);
         entry.get_or_init(|| make().map(Arc::new)).clone()

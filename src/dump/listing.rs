@@ -3,7 +3,7 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::filter::Filter;
 use crate::catalog::{Names, Selection};
@@ -12,6 +12,7 @@ use crate::format::block::Image;
 use crate::format::record::{Record, RecordBuf};
 use crate::read::fold::Fold;
 use crate::read::time::timetable::Timetable;
+use crate::sync::lock;
 
 /// The `Listing` that owns the output writes its buffered text once that reaches this many bytes.
 const FLUSH_AT: usize = 1 << 16;
@@ -244,7 +245,7 @@ impl Fold for Listing {
     }
 
     fn fork(&self) -> Self {
-        let spare = self.shared.spare.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let spare = lock(&self.shared.spare).pop();
         Self {
             shared: Arc::clone(&self.shared),
             out: None,
@@ -266,7 +267,7 @@ impl Fold for Listing {
         if let Some(out) = &mut self.out {
             later.write(count, out, self.image_directory.as_deref())?;
         }
-        self.shared.spare.lock().unwrap_or_else(PoisonError::into_inner).push(later.text);
+        lock(&self.shared.spare).push(later.text);
         Ok(())
     }
 

@@ -1,9 +1,10 @@
 //! Access to a record that crosses WAL pages. Its bytes are copied into one piece only on demand.
 
 use std::ops::Range;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use super::page::{PAGE, SHORT_HEADER};
+use crate::sync::lock;
 
 /// The bytes of a WAL page after its short header. Long headers do not matter here, because a
 /// record that crosses a segment boundary is never read in place.
@@ -73,8 +74,7 @@ impl Scatter {
                 .unwrap_or_default();
         }
         let whole = self.whole.get_or_init(|| {
-            let mut whole =
-                std::mem::take(&mut *self.spare.lock().unwrap_or_else(PoisonError::into_inner));
+            let mut whole = std::mem::take(&mut *lock(&self.spare));
             whole.clear();
             whole.extend_from_slice(first);
             for page in pages.chunks(PAGE as usize) {

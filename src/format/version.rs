@@ -1,9 +1,10 @@
 //! Everything that differs between major versions, except the record types, which are in `ops`.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use super::ops::{self, OpEntry, OpTable};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sync::lock;
 use crate::types::{PgVersion, Rmgr};
 
 /// The masks of the flags in a full-page image's `bimg_info` (`xlogrecord.h`). A mask is 0 if the
@@ -291,7 +292,7 @@ impl Dialect {
         // Records need a `&'static Dialect`, so each copy is leaked and cached here. The leak is
         // bounded: a magic number gets at most two copies, one for each neighbouring release.
         static MADE: Mutex<Vec<&Dialect>> = Mutex::new(Vec::new());
-        let mut made = MADE.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut made = lock(&MADE);
         if let Some(known) = made.iter().find(|it| (it.version, it.magic) == (self.version, magic))
         {
             return known;

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use byteorder::{ByteOrder, LE};
 use foldhash::HashSet;
@@ -22,6 +22,7 @@ use crate::rmgr::heap::Page;
 use crate::rmgr::heap::checksum::passes_checksum;
 use crate::rmgr::relmap::RelMap;
 use crate::source::set::WalSet;
+use crate::sync::lock;
 use crate::types::{Lsn, Oid, Relation, Xid};
 
 /// `SLRU_PAGES_PER_SEGMENT`
@@ -240,7 +241,7 @@ impl Base {
         page: u64,
         read: impl FnOnce(&PageBytes) -> T,
     ) -> Result<Option<T>> {
-        let mut logs = self.logs.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut logs = lock(&self.logs);
         let segment = page / PAGES_IN_SLRU_SEGMENT;
         if !logs.pages.contains((slru, page)) && logs.tried.insert((slru, segment)) {
             let wants = |file| matches!(file, DataFile::Slru(it, number) if it == slru && (number == segment || self.files.is_sequential()));

@@ -5,7 +5,7 @@
 
 use std::hash::BuildHasher;
 use std::ops::{ControlFlow, Range};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use byteorder::{ByteOrder, LE};
 use foldhash::HashSet;
@@ -22,6 +22,7 @@ use crate::redo::{Base, PageId, Tape, heap_file_of};
 use crate::rmgr::fields::read;
 use crate::rmgr::heap::{Heap, Page, Tuple};
 use crate::source::set::WalSet;
+use crate::sync::lock;
 use crate::types::{Fork, Lsn, Oid, Relation, Xid};
 
 /// The number of buckets in the hash table of TOAST chunks. The buckets' chains are stored with the
@@ -287,7 +288,7 @@ impl<'a> Toast<'a> {
     /// The stored bytes of a value, as of a row's LSN. `None` if any chunk is missing, or after a
     /// failure that [`check`](Self::check) will return.
     pub(super) fn fetch(&self, file: Relation, pointer: ToastPointer, lsn: Lsn) -> Option<Vec<u8>> {
-        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut loaded = lock(&self.loaded);
         if loaded.failure.is_some() {
             return None;
         }
@@ -301,16 +302,11 @@ impl<'a> Toast<'a> {
     /// any.
     #[inline]
     pub(super) fn check(&self) -> Result<()> {
-        self.loaded
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .failure
-            .clone()
-            .map_or(Ok(()), Err)
+        lock(&self.loaded).failure.clone().map_or(Ok(()), Err)
     }
 
     /// The error for the first damaged TOAST page that was met in the backup or data directory.
     pub(super) fn damage(&self) -> Option<Error> {
-        self.loaded.lock().unwrap_or_else(PoisonError::into_inner).damage.first().cloned()
+        lock(&self.loaded).damage.first().cloned()
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::connection::without_password;
@@ -17,6 +17,7 @@ use crate::store::container::{Container, Remote};
 use crate::store::file::{Activity, Home, StoredFile};
 use crate::store::io::Stream;
 use crate::store::name::{SegmentName, history_name};
+use crate::sync::lock;
 use crate::types::Lsn;
 
 /// A large read fetches WAL up to the next multiple of this many bytes. Each fetch starts and ends
@@ -56,10 +57,6 @@ pub(crate) struct ServerWal {
     pub(crate) facts: Result<Facts>,
     /// The LSN at which the oldest segment to be read starts.
     pub(crate) start: u64,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Server {

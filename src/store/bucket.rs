@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::object::environment::{Environment, is_host_label};
 use super::object::listing::{Connector, OddKeys};
@@ -18,6 +18,7 @@ use super::container::Container;
 use super::file::{Home, StoredFile};
 use super::object::failure;
 use crate::error::{Error, ErrorKind, Result, StoreFailure};
+use crate::sync::lock;
 
 /// HTTP client settings. Plain HTTP is allowed, because it is used only if the user's endpoint says
 /// `http://`. A transfer may take an hour, but may not stall for more than 30 seconds.
@@ -83,7 +84,7 @@ impl Bucket {
             return Err(io::Error::other(StoreFailure::new(message)).into());
         }
         let url = format!("{scheme}://{name}");
-        let mut buckets = BUCKETS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut buckets = lock(&BUCKETS);
         if let Some(bucket) = buckets.get(&url) {
             return Ok(bucket.clone());
         }

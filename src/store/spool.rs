@@ -3,9 +3,10 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::error::{Error, Result};
+use crate::sync::lock;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Spool {
@@ -26,7 +27,7 @@ impl Spool {
     /// Appends all of `input`. The outer error is a failure to write the temporary file, and the
     /// inner error is a failure to read `input`.
     pub(crate) fn append(&mut self, input: &mut dyn Read) -> Result<io::Result<()>> {
-        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut file = lock(&self.file);
         file.seek(SeekFrom::Start(self.len)).map_err(Error::temporary_file)?;
         let mut buffer = vec![0; 1 << 17];
         loop {
@@ -54,7 +55,7 @@ pub(crate) struct SpoolReader {
 
 impl Read for SpoolReader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut file = lock(&self.file);
         file.seek(SeekFrom::Start(self.position))?;
         let count = file.read(out)?;
         self.position += count as u64;

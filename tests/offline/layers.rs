@@ -5,7 +5,7 @@ use std::path::Path;
 use regex_lite::Regex;
 
 /// A module imports only from those before it.
-const ORDER: &str = "types limits error text encoding format rmgr store pgdata server backup source read txn catalog redo replay rows totals \
+const ORDER: &str = "types limits error sync text encoding format rmgr store pgdata server backup source read txn catalog redo replay rows totals \
                      activity predict dump verify describe query lab";
 
 /// Each file below `src/MODULE`, with its code but for comments and unit tests.

@@ -24,9 +24,10 @@ use crate::error::{Error, Result};
 use crate::source::chunks::chunk::Input;
 use crate::source::chunks::jobs::Jobs;
 use crate::source::set::WalSet;
+use crate::sync::lock;
 use crate::types::Lsn;
 
-use pipeline::{Limits, lock};
+use pipeline::Limits;
 use worker::{Part, Stretch, work};
 
 /// The cap on the default number of threads. Beyond it, memory bandwidth limits the speed, and more

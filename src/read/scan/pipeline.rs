@@ -5,6 +5,8 @@ use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
+use crate::sync::lock;
+
 /// How far the workers may get ahead of the merging.
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
@@ -54,10 +56,6 @@ struct Shared<R, M> {
     queue: Mutex<Queue<R, M>>,
     room: Condvar,
     limits: Limits,
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<R: Waiting, M: FnMut(R) -> ControlFlow<()>> Shared<R, M> {

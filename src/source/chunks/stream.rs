@@ -2,7 +2,6 @@
 
 use std::io::{self, Read};
 use std::path::Path;
-use std::sync::PoisonError;
 
 use super::chunk::{CHUNK_LEN, Chunk, Flaw, Input};
 use crate::error::{Error, ErrorKind, Result};
@@ -11,6 +10,7 @@ use crate::source::set::{Contents, WalSet};
 use crate::store::buffer::Buffer;
 use crate::store::codec::Codec;
 use crate::store::io::Stream;
+use crate::sync::lock;
 use crate::types::Lsn;
 
 pub(crate) struct StreamChunks<'w> {
@@ -28,7 +28,7 @@ impl<'w> StreamChunks<'w> {
         let Contents::Stream { label, start, codec, input } = &wal.contents else {
             return Ok(None);
         };
-        let input = input.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let input = lock(input).take();
         if input.is_none() {
             let message = "a stream can be read only once";
             return Err(Error::new(ErrorKind::Unsupported, message).in_file(label));

@@ -5,7 +5,7 @@
 //! key is not valid as its `Path` type.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
@@ -14,6 +14,8 @@ use object_store::client::{
 use object_store::path::Path as Key;
 use object_store::{Certificate, ClientOptions};
 use quick_xml::events::Event;
+
+use crate::sync::lock;
 
 pub(crate) const NOT_A_LISTING: &str = "the object store answered a request for a listing with something else, or with only part of one";
 
@@ -25,7 +27,7 @@ pub(crate) struct OddKeys(Arc<Mutex<BTreeSet<String>>>);
 impl OddKeys {
     pub(crate) fn below(&self, prefix: &Key) -> Vec<String> {
         let prefix = if prefix.is_root() { String::new() } else { format!("{prefix}/") };
-        let keys = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let keys = lock(&self.0);
         keys.iter().filter(|key| key.starts_with(&prefix)).cloned().collect()
     }
 }
@@ -64,7 +66,7 @@ impl HttpService for CheckingClient {
         let (head, body) = response.into_parts();
         let page = Page::check(&body.bytes().await?)
             .ok_or_else(|| HttpError::new_boxed(HttpErrorKind::Decode, NOT_A_LISTING.into()))?;
-        self.odd_keys.0.lock().unwrap_or_else(PoisonError::into_inner).extend(page.odd_keys);
+        lock(&self.odd_keys.0).extend(page.odd_keys);
         Ok(HttpResponse::from_parts(head, page.xml.into()))
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Cursor, Read};
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use bytes::{Buf, Bytes};
 use object_store::{GetOptions, ObjectMeta, ObjectStore};
@@ -11,6 +11,7 @@ use object_store::{GetOptions, ObjectMeta, ObjectStore};
 use super::task::Task;
 use crate::error::StoreFailure;
 use crate::store::io::Stream;
+use crate::sync::lock;
 
 /// The bytes in the first range request. Many readers want only a header, so requests start small,
 /// and grow by a factor of `GROWTH` up to `LARGEST_PIECE`.
@@ -68,7 +69,7 @@ impl Object {
     /// The object's bytes from offset `start`: the rest of the last range fetched, if that covers
     /// `start`, or else up to `len` newly fetched bytes. Empty only at the end of the object.
     fn piece(self: &Arc<Self>, start: u64, len: u64) -> Result<Bytes, StoreFailure> {
-        let last_piece = || self.last_piece.lock().unwrap_or_else(PoisonError::into_inner);
+        let last_piece = || lock(&self.last_piece);
         if let Some(last) = last_piece().as_ref()
             && last.object.as_ptr() == Arc::as_ptr(self)
             && (last.start..last.start + last.bytes.len() as u64).contains(&start)
@@ -128,9 +129,7 @@ impl Fetch {
     /// Waits for the range to arrive, and reads from `offset`, counted from the start of the
     /// object.
     pub(crate) fn open_at(&self, offset: u64) -> io::Result<Stream<'static>> {
-        let answer = self
-            .answer
-            .get_or_init(|| self.task.lock().unwrap_or_else(PoisonError::into_inner).wait());
+        let answer = self.answer.get_or_init(|| lock(&self.task).wait());
         let mut input = Cursor::new(answer.clone().map_err(io::Error::other)?);
         input.set_position(offset.saturating_sub(self.start));
         Ok(Box::new(input))

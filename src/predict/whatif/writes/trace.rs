@@ -14,6 +14,7 @@ use crate::predict::whatif::survey::Survey;
 use crate::redo::Tape;
 use crate::rows::RowSource;
 use crate::rows::writes::{Action, Facts, Form, Operation, Part, Role, Sink, Step, Unit, Units};
+use crate::sync::lock;
 
 /// An update that replaces a TOAST value is a small change if less than this share of the value is
 /// new.
@@ -238,7 +239,7 @@ impl Trace {
         /// cache, and enough to be worth starting the threads that simulate them.
         const BLOCK_BYTES: u64 = 1 << 20;
         let damaged = |_| Error::temporary_file(std::io::ErrorKind::InvalidData.into());
-        let mut tape = self.tape.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tape = lock(&self.tape);
         let (mut position, mut bytes) = (0, Vec::new());
         while position < tape.len() {
             let (mut operations, mut steps) = (Vec::new(), Vec::new());
