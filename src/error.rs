@@ -159,8 +159,8 @@ pub enum Remedy {
     /// [`OpenOptions::cluster`](crate::OpenOptions::cluster). The value is the system identifier to
     /// pass, or `None` if no particular cluster is suggested.
     Cluster(Option<u64>),
-    /// Give a data directory, a base backup or a list of names, so that the names of relations and
-    /// databases can be looked up.
+    /// Give a data directory, a base backup or a [`NameList`](crate::catalog::NameList), so that the
+    /// names of relations and databases can be looked up.
     Names,
     /// Give a data directory or a base backup, for the definitions of tables' columns.
     Definitions,
@@ -171,6 +171,8 @@ pub enum Remedy {
     Partial,
     /// Give a start LSN or a start time, because the default start cannot be used.
     Start,
+    /// Do not ask to skip damaged WAL, as [`Query::keep_going`](crate::Query::keep_going) does.
+    StopAtDamage,
     /// Give a different start or end time. As a hint, the value is the time at which the WAL's
     /// first transaction ends, if that was looked up and found.
     OtherTimes(Option<Timestamp>),

@@ -32,8 +32,9 @@ pub(crate) struct CatalogFold {
     pub(super) read: Range<u64>,
     /// The LSN up to which a data directory's own `pg_wal` was read past the end of `read`, or 0.
     pub(super) read_in_directory: u64,
-    /// The relation files for which an `Action::WriteFile` has been emitted. `last_written` is the
-    /// file of the latest record, which saves most lookups in this set.
+    /// The relation files that `history` has already been told that the WAL writes to, so that it is
+    /// told only once. `last_written` is the file of the latest record, which saves most lookups in
+    /// this set.
     written_files: HashSet<Relation>,
     last_written: Relation,
 }

@@ -37,7 +37,8 @@ pub(super) struct Object {
     pub(super) database: Option<Oid>,
     /// The OID of the relation's schema at the end of the range.
     pub(super) schema: Option<Oid>,
-    /// The OID of the relation's schema, if the schema's name was unknown at some point.
+    /// The OID of the last schema that the relation was in whose name is unknown, if any. The OID
+    /// then tells apart relations of the same name in different schemas.
     pub(super) unnamed_schema: Option<Oid>,
     /// The table that an index or a TOAST relation belongs to.
     pub(super) table: Option<ObjectId>,

@@ -35,7 +35,8 @@ impl Selection {
         self.files.is_empty() && self.objects.is_empty()
     }
 
-    /// Adds the tables of another selection, which must come from the same [`Names`].
+    /// Adds the tables of another selection, which must have been selected from the same [`Names`]
+    /// value, since a selection refers to relations by their positions in that value.
     pub fn extend(&mut self, other: Self) {
         for (file, lsns) in other.files {
             self.files.entry(file).or_default().extend(lsns);

@@ -10,7 +10,7 @@ use super::range::{Requested, bad_range};
 use super::session::Session;
 use super::settings::Query;
 use crate::activity::events::{Event, EventKind, Events};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Remedy, Result};
 use crate::read::scan::Scan;
 use crate::redo::Base;
 use crate::rows::{RowChange, RowFilter, RowSource, TableContents, UndoScript, Updates, extract};
@@ -39,8 +39,8 @@ impl Session<'_> {
                 "rows take several passes over the WAL, so save the stream to a file first",
             )),
             true => Err(unsupported(
-                "rows cannot be decoded across damaged WAL; give a range that starts after the damage",
-            )),
+                "rows cannot be decoded while skipping damage, so a range has to start after any damaged WAL",
+            ).with_remedy(Remedy::StopAtDamage)),
             false => Ok(()),
         }
     }
@@ -143,7 +143,7 @@ impl Session<'_> {
             ));
             return Err(error.with_warnings(outcome.warnings));
         }
-        outcome.warnings.extend(has_ddl.then(|| refusal(format_args!("the transaction also changed the catalogs, as DDL does; only its changes to rows are undone"))));
+        outcome.warnings.extend(has_ddl.then(|| refusal(format_args!("the transaction also changed the catalogs, as DDL does; the script undoes only its changes to tables' rows"))));
         Ok(self.answer(Undo::Script(Box::new(script)), outcome, Context::default()))
     }
 }

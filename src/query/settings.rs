@@ -80,49 +80,50 @@ impl Query {
         self
     }
 
-    /// Takes the records that start at or after this LSN.
+    /// Limits the range to the records that start at or after this LSN.
     #[must_use]
     pub fn start(mut self, lsn: impl Into<Option<Lsn>>) -> Self {
         self.range.start = lsn.into();
         self
     }
 
-    /// Takes the records that end at or before this LSN.
+    /// Limits the range to the records that end at or before this LSN.
     #[must_use]
     pub fn end(mut self, lsn: impl Into<Option<Lsn>>) -> Self {
         self.range.end = lsn.into();
         self
     }
 
-    /// Takes the WAL that was written after this time.
+    /// Limits the range to the WAL written after this time, as the timestamps in the WAL show it.
     #[must_use]
     pub fn since(mut self, time: impl Into<Option<Timestamp>>) -> Self {
         self.range.since = time.into();
         self
     }
 
-    /// Takes the WAL that was written by this time.
+    /// Limits the range to the WAL written up to this time, as the timestamps in the WAL show it.
     #[must_use]
     pub fn until(mut self, time: impl Into<Option<Timestamp>>) -> Self {
         self.range.until = time.into();
         self
     }
 
-    /// Takes the WAL written during this length of time before the newest commit or checkpoint.
+    /// Limits the range to the WAL written during this length of time before the newest commit or
+    /// checkpoint.
     #[must_use]
     pub fn last(mut self, length: impl Into<Option<Duration>>) -> Self {
         self.range.last = length.into();
         self
     }
 
-    /// Takes one of `count` parts of the range, as [`Scan::shard`](crate::Scan::shard) does.
+    /// Reads only one of `count` parts of the range, as [`Scan::shard`](crate::Scan::shard) does.
     #[must_use]
     pub fn shard(mut self, number: NonZeroU32, count: NonZeroU32) -> Self {
         self.shard = Some((number, count));
         self
     }
 
-    /// Takes the WAL that a restore of this base backup would replay. The end of the range is then
+    /// Reads the WAL that a restore of this base backup would replay. The end of the range is then
     /// the recovery target.
     ///
     /// The name is a path, as for [`Backup::open`](crate::verify::Backup::open). With a repository

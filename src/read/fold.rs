@@ -101,7 +101,8 @@ pub trait Fold: Send + Sized {
     /// WAL.
     ///
     /// # Errors
-    /// An error ends the scan. A fold that depends on order fails if `later` is not a fork.
+    /// An error ends the scan. Some folds fail if `later` was not made by `fork`: they must work
+    /// through records in WAL order, and only a fork keeps its records' events for the original.
     fn append(&mut self, later: Self) -> Result<()>;
 
     /// Called instead of [`record`](Self::record) for a record that [`Only`](crate::catalog::Only)

@@ -220,7 +220,7 @@ fn find<'d>(
             )
         }
         (None, Some(end)) => format!(
-            "the table `{typed}` was dropped or renamed at {end}; give that LSN as the end, or an earlier target"
+            "the table `{typed}` was dropped or renamed at {end}; to get its rows, end the range at that LSN or earlier"
         ),
         (None, None) if has_base => format!(
             "there is no table `{typed}` at the target, or at any time since the backup; for one that was dropped earlier, give a target from before the drop, which the list of events has"

@@ -19,7 +19,8 @@ use crate::types::{Lsn, Oid, Relation, Xid};
 /// pg_largeobject, the one catalog whose rows are users' data.
 const LARGE_OBJECTS: Oid = Oid(2613);
 
-/// The WAL of a range, with all that is needed to read the rows that its transactions changed.
+/// What is needed to read the rows changed by the transactions that commit in a range: the WAL, the
+/// tables' definitions over time, and any base backup that has the pages as they were before.
 pub(crate) struct RowSource<'w> {
     pub(crate) wal: &'w WalSet,
     pub(crate) scan: Scan<'w>,

@@ -78,8 +78,8 @@ impl Walsender {
             .unwrap_or_default())
     }
 
-    /// Gives `take` the WAL of `range` in pieces, each with its position, and then whatever the
-    /// server had already sent beyond it.
+    /// Streams the WAL of `range`, and calls `take` with the start position and the bytes of each
+    /// piece. `take` also gets any WAL past the range's end that the server had already sent.
     pub(super) fn stream(
         &self,
         timeline: Timeline,

@@ -43,7 +43,7 @@ pub struct FileTotal<'n> {
 /// The totals of one table. Tables that had the same name one after another are counted together.
 #[derive(Clone, Debug, getset::CopyGetters)]
 pub struct TableTotal<'n> {
-    /// The table's name at the end of the range, or when it was dropped.
+    /// The name that the table had at the end of the range. A dropped table has its last name.
     #[getset(get_copy = "pub")]
     name: Name<'n>,
     /// The totals of the table's heap, indexes, TOAST relations and partitions together. TOAST

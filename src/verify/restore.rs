@@ -434,7 +434,7 @@ fn unfilled_segment(restore: &Restore, position: u64) -> Option<Error> {
     let message = if position == segment.start {
         "the segment holds no WAL, so a restore ends here"
     } else {
-        "the WAL ends in mid-segment, but an archived segment is full, so the rest is lost"
+        "the WAL ends in mid-segment, though the server archives only full segments; the rest of this segment is lost, so a restore ends here"
     };
     Some(Error::new(ErrorKind::EarlyEnd, message).at(position).in_file(&segment.file.label))
 }

@@ -191,8 +191,9 @@ impl EventLog {
     }
 
     fn add_small_delete(&mut self, mut files: Vec<(Relation, u64)>, lsn: Lsn) {
-        // Deletes across many partitions may each touch a different set of files, so cap the number
-        // of sets to bound memory.
+        // `small_deletes` has an entry for each combination of files that one transaction deleted
+        // from, and many partitions can give very many combinations. To bound memory, a delete past
+        // the limit is counted wholly for the file that lost the most rows.
         if self.small_deletes.len() >= MOST_FILE_SETS {
             files = vec![(files[0].0, files.iter().map(|(_, rows)| rows).sum())];
         }

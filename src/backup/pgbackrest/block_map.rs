@@ -55,8 +55,9 @@ pub(super) fn parse(map: &[u8], block_len: u64, checksum_len: u64) -> Option<Vec
     if input.next()? & 1 != 0 || checksum_len == 0 {
         return None;
     }
-    // By backup index: the last run read for that backup, and the number of blocks in each of its
-    // super blocks.
+    // The map encodes each `Run` relative to the previous one in the same backup. So for each value
+    // of `Run::backup`, keep the last `Run`, and how many blocks fit in one super block (a group of
+    // blocks that is compressed together).
     let mut latest = HashMap::<usize, (Run, u64)>::new();
     let mut runs = Vec::<Run>::new();
     loop {

@@ -219,7 +219,7 @@ impl Resolver<'_> {
     }
 
     /// Each qualified name that a relation had, including changes from renaming its schema. Also
-    /// returns the schema's OID if the schema's name was unknown at some point.
+    /// returns the OID of the last of its schemas whose name is unknown, if any.
     fn names_of(&self, object_history: &ObjectHistory<'_>) -> (NameHistory, Option<Oid>) {
         let ObjectHistory { database, ref timeline, .. } = *object_history;
         let mut lsns = Vec::from_iter(timeline.iter().map(|(since, _)| *since));

@@ -29,8 +29,8 @@ pub(super) struct Tally {
     /// Deletes that log no replica identity. In logical WAL these are not replicated, as with
     /// deletes of TOAST chunks, so they add no lock.
     pub(super) keyless_deletes: u64,
-    /// A histogram of runs of consecutive single inserts: (runs, rows) for each bucket of
-    /// `RUN_BUCKETS`.
+    /// A histogram of the lengths of runs, where a run is one transaction's consecutive single
+    /// inserts into this relation: (runs, rows) for each bucket of `RUN_BUCKETS`.
     pub(super) runs: [(u64, u64); RUN_BUCKETS.len()],
     pub(super) unbatchable_rows: u64,
     pub(super) row_bytes: u64,

@@ -76,7 +76,7 @@ impl IndexMut<Cost> for Amounts {
     }
 }
 
-/// How much WAL there is, or would be.
+/// The size and the replay cost of some WAL: either the real WAL, or the one predicted for a change.
 #[derive(Clone, Copy, Debug, PartialEq, getset::CopyGetters)]
 #[getset(get_copy = "pub")]
 pub struct Volume {

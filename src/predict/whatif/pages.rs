@@ -81,9 +81,9 @@ impl Trial {
     }
 
     /// Counts an added or a removed FPI if this block reference needs one under the simulated
-    /// checkpoints but had none, or the reverse. `is_forced` means that it has an FPI wherever
-    /// checkpoints fall. `data_len` is the bytes of block data and padding that the record has when
-    /// it carries no FPI.
+    /// checkpoints but had none, or the reverse. `is_forced` means that it has an FPI regardless of
+    /// when checkpoints start. `data_len` is the bytes of block data and padding that the record has
+    /// when it carries no FPI.
     fn touch(&mut self, touch: &Touch, page: Page, is_forced: bool, data_len: f64) {
         let Some(&Some(file)) = self.files.get(touch.page.file as usize) else { return };
         let has_image = touch.image.is_some();

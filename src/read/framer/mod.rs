@@ -150,7 +150,8 @@ impl Framer {
         }
     }
 
-    /// Whether the next record's `xl_tot_len` is more than the bytes left in the piece.
+    /// Whether the next record's `xl_tot_len` is more than the bytes left in `piece`, the slice of
+    /// WAL that the caller has loaded.
     pub(crate) fn runs_past(&self, piece: Piece<'_>) -> bool {
         let rest = piece.from(self.position);
         self.position < self.page_end

@@ -176,8 +176,9 @@ impl Definitions {
         self.classes.of(key).flat_map(|(_, versions)| versions)
     }
 
-    /// The tables that have ever had the name that a user typed, each with the LSN range of its
-    /// last pg_class version under that name. If no name matches as typed, lower case is tried.
+    /// The tables that had the name `typed`, as a user gave it to walstat, at any LSN of the known
+    /// history. Each comes with the LSN range of its last pg_class version under that name. If no
+    /// name matches exactly, lower case is tried.
     pub(in crate::rows) fn tables_called(&self, typed: &str) -> BTreeMap<ObjectKey, Range<Lsn>> {
         let called = |typed: &str| {
             let is_it = |(database, lsns, class): &(Oid, &Range<Lsn>, &Class)| {

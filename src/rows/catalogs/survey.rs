@@ -38,7 +38,7 @@ pub(in crate::rows) struct Survey {
 /// are newer than the end of the requested LSN range.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::rows) enum Reach {
-    /// At the end of the requested range, so that only the commits within it count.
+    /// At the end of the requested range, so that DDL which commits later is not applied.
     Span,
     /// At the LSN of the backup's newest catalog page. The FPIs up to there still have the old
     /// catalog rows that have been pruned from the backup's pages.

@@ -95,7 +95,8 @@ impl Planner<'_> {
     /// If the change is to a column that has been replaced by another of the same name.
     fn check_migration(&mut self, change: &RowChange<'_>, of: &Renamed) -> Result<()> {
         let (table, cautions) = (of.table.label(), &mut self.targets.cautions);
-        // The two halves of a move between partitions are not compared here, so any column counts.
+        // An update that moves a row between partitions is logged as a delete and an insert. The two
+        // are not compared here, so every column is taken to have changed.
         let may_change = |column| match change.old.as_ref().zip(change.new.as_ref()) {
             Some((old, new)) => new.differs_from(old, column) != Ok(false),
             None => change.kind == ChangeType::Delete { moves_row: true },

@@ -33,8 +33,8 @@ impl fmt::Display for Unknown {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Page => f.write_str("the row's page has no image in this WAL; add the WAL since the checkpoint before, or with full_page_writes = off, an earlier base backup and the WAL since"),
-            Self::Definition => f.write_str("the definition of the table or of a type is not in this WAL; add an earlier base backup or the data directory, and the WAL in between"),
-            Self::Toast => f.write_str("the value is in the table's TOAST relation, and not in this WAL; add an earlier base backup or the data directory, and the WAL in between"),
+            Self::Definition => f.write_str("the definition of the table or of a type is not in this WAL; add an earlier base backup or the data directory, and all the WAL between that and this range"),
+            Self::Toast => f.write_str("the value is in the table's TOAST relation, and not in this WAL; add an earlier base backup or the data directory, and all the WAL between that and this range"),
             Self::Type => f.write_str("walstat cannot read values of this type; a restore of the whole cluster has them"),
             Self::Encoding => f.write_str("the text cannot be converted to UTF-8; if the database's encoding is not known, add a base backup or the data directory"),
             Self::Virtual => f.write_str("a virtual generated column is not stored; compute it from the other columns"),

@@ -1,4 +1,5 @@
-//! A type, with all that is needed to write its values: arrays, ranges, enums and composites too.
+//! A type, with the types of its elements, bounds or fields and the labels of an enum, which are
+//! needed to write its values as text.
 
 use std::sync::Arc;
 

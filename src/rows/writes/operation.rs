@@ -167,11 +167,11 @@ pub(crate) struct Facts {
 
     /// How many rows an insert adds.
     pub(crate) rows: u16,
-    /// The bytes of the new tuple if an update's record logs it whole. For `Action::IdleCommit`,
+    /// The bytes that an update's record takes to log the whole new tuple. For `Action::IdleCommit`,
     /// the aligned length of the commit record.
     pub(crate) data_len: u16,
-    /// How many bytes of `data_len` an update within one page saves, by leaving out the prefix and
-    /// suffix that the new tuple shares with the old tuple.
+    /// The bytes of the prefix and suffix that the new tuple shares with the old tuple. An update
+    /// within one page can leave them out of `data_len`, whether or not the real update did.
     pub(crate) shared_len: u16,
     /// What `identity_len` would be with `REPLICA IDENTITY DEFAULT`.
     pub(crate) key_len: u16,

@@ -76,9 +76,9 @@ pub struct BlockingIndex {
 pub struct ColumnUpdates {
     /// The column's latest name.
     pub name: String,
-    /// The updates that gave it another value.
+    /// The number and the WAL bytes of the updates that gave the column another value.
     pub changed: Tally,
-    /// The updates that wrote or removed its TOAST value, with the WAL of those TOAST records.
+    /// The updates that wrote or removed the column's TOAST value, with the WAL of those TOAST records.
     pub toast: Tally,
     /// An estimate, from a sample, of the share of a rewritten value's bytes that were new.
     pub changed_share: Option<f64>,

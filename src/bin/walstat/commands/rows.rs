@@ -109,7 +109,7 @@ impl Args {
             let form = if self.conditions.is_empty() {
                 ""
             } else {
-                "; --where compares the server's own text, with times in UTC, as in '2026-12-25 14:02:00+00'"
+                "; --where compares each value as the text that the server would print, with times in UTC, as in '2026-12-25 14:02:00+00'"
             };
             tell(
                 "note",

@@ -54,7 +54,7 @@ fn tell_conflicts(script: &UndoScript, are_skipped: bool) {
         ""
     };
     let effect = if are_skipped {
-        ", which the script leaves out, though not the rows that refer to them"
+        ", which the script leaves as they are; it still undoes the changes to rows whose foreign keys refer to them"
     } else {
         ", so the script will fail and change nothing; --skip-changed leaves them out"
     };

@@ -124,7 +124,7 @@ pub fn needs(backups: &[BackupView]) -> Vec<Part> {
         sentences.push(format!("For tablespaces that are newer than the backup, it needs these empty directories: {directories}."));
     }
     let files = match restorable.iter().filter(|it| it.lacks_manifest).count() {
-        0 => "Data files are checked against the manifest by name and size",
+        0 => "walstat checks data files against the manifest by name and size",
         count if count == restorable.len() => "With no manifest, missing data files go unnoticed",
         _ => "Data files are checked by name and size only in the backups that have a manifest",
     };
@@ -142,13 +142,13 @@ pub fn add_metrics(backups: &[BackupView], metrics: &mut Metrics) {
     metrics.count("backups_failing", help, count(BackupView::fails));
     let help = "Backups of which walstat can't tell whether they restore.";
     metrics.count("backups_unknown", help, count(|it| it.restorable.is_none()));
-    let help = "The earliest recovery_target_time that works with any backup.";
+    let help = "The earliest recovery_target_time that works with at least one backup.";
     metrics.time(
         "earliest_target_timestamp_seconds",
         help,
         backups.iter().filter_map(|it| Some(it.earliest_time?.0)).min(),
     );
-    let help = "The latest recovery_target_time that works with any backup.";
+    let help = "The latest recovery_target_time that works with at least one backup.";
     metrics.time(
         "latest_target_timestamp_seconds",
         help,

@@ -112,7 +112,9 @@ pub fn why_no_sql(withheld: &Withheld) -> String {
                 }
                 Obstacle::Unlogged => "is unlogged already",
                 Obstacle::Referenced => "is referred to by another table's foreign key",
-                Obstacle::Published => "is in a publication, and would no longer be replicated",
+                Obstacle::Published => {
+                    "is in a publication, and an unlogged table is not replicated"
+                }
                 Obstacle::SharedSequence => {
                     "owns a sequence that another table or a function uses, and a crash would reset that sequence"
                 }

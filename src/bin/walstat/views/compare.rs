@@ -261,7 +261,7 @@ impl<'a> CompareView<'a> {
                 "so all changes and gains compare their rates; --basis total compares totals"
             }
             Basis::Total if self.comparison.lengths_differ() => {
-                "but all changes and gains compare their totals; --basis rate compares rates"
+                "but the Change and Gain columns compare their totals; --basis rate compares rates"
             }
             Basis::Total => return None,
         };

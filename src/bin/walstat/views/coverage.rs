@@ -48,6 +48,7 @@ pub fn remedy(error: &Error) -> String {
         Some(Remedy::Backup) => "; add --backup".to_owned(),
         Some(Remedy::Partial) => "; if restore_command fetches those too, add --partial".to_owned(),
         Some(Remedy::Start) => "; give --start or --since too".to_owned(),
+        Some(Remedy::StopAtDamage) => "; leave out --keep-going".to_owned(),
         _ => String::new(),
     }
 }

@@ -306,7 +306,7 @@ impl EventsView {
         let others = match &self.events[..] {
             [_] => "",
             all if all.iter().all(|other| other.has_the_steps_of(event)) => {
-                " For another event, use its LSN from the table instead."
+                " For another event, replace the target LSN with the one under \"Restore to\"."
             }
             _ => " For another event, --xid gives its own steps.",
         };
@@ -326,7 +326,7 @@ impl EventsView {
         let mut parts = vec![words.into(), Part::Lines(lines)];
         if let Some(time) = event.recovery_target_time {
             let words = format!(
-                "If a tool takes only a time, use '{time}' in place of the first two settings."
+                "If your restore tool takes only a time, give it '{time}', and leave out recovery_target_lsn and recovery_target_inclusive."
             );
             parts.push(words.into());
         }

@@ -262,7 +262,7 @@ impl TablesView {
             let Figures { bytes, fpi_bytes, rows, .. } = *figures;
             let database = database.as_deref().unwrap_or_default();
             let labels = &["database", "table"];
-            let help = "Bytes of a table with its indexes, TOAST and partitions.";
+            let help = "WAL bytes of a table with its indexes, TOAST and partitions.";
             metrics.labelled("table_bytes", help, labels, [database, name], bytes as f64);
             let help = "Bytes of a table's full-page images.";
             metrics.labelled("table_fpi_bytes", help, labels, [database, name], fpi_bytes as f64);
@@ -274,9 +274,13 @@ impl TablesView {
             }
         }
         let others = others.iter().map(|table| table.figures.bytes).sum();
-        let help = "Bytes of the tables beyond --top, which have no series of their own.";
+        let help = "WAL bytes of the tables beyond --top, which have no series of their own.";
         metrics.count("other_tables_bytes", help, others);
-        metrics.count("unnamed_bytes", "Bytes of files with no name.", *unnamed_bytes);
+        metrics.count(
+            "unnamed_bytes",
+            "WAL bytes of the relations whose names are unknown.",
+            *unnamed_bytes,
+        );
         let help = "Bytes of records with no block, such as commits.";
         metrics.count("no_relation_bytes", help, *no_relation_bytes);
     }

@@ -332,7 +332,8 @@ impl WhatIfView {
         table.done().into()
     }
 
-    /// Each change's drawbacks and SQL, followed by the safe changes combined.
+    /// Each change's drawbacks and SQL, and then a sentence that lists the changes which together
+    /// save most without putting data at risk.
     fn details(&self) -> Vec<Part> {
         let Answer::Advice { advice, together, all_together, untried } = &self.answer else {
             return Vec::new();
@@ -364,7 +365,7 @@ impl WhatIfView {
         }));
         if !untried.is_empty() {
             parts.push(format!(
-                "Without the definitions of some tables' columns, these changes could not be tried on them: {}. Add --catalog, with the data directory or a base backup and the WAL in between.",
+                "Some tables' column definitions are unknown, so these changes were not tried on those tables: {}. Add --catalog with the data directory or a base backup, and give all the WAL between that and this range.",
                 untried.join(", ")
             ).into());
         }
