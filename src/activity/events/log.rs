@@ -43,7 +43,8 @@ pub(super) struct EarlierTransactions {
     /// explicit start.
     pub(super) skips_edge: bool,
     first_commit: Option<Timestamp>,
-    /// The xid and commit LSN of each transaction that began before the available WAL.
+    /// The xid and commit LSN of the transactions that began before the oldest WAL that could be read,
+    /// but for those that `skips_edge` ignores.
     pub(super) commits: Vec<(Xid, Lsn)>,
 }
 

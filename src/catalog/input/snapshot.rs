@@ -91,7 +91,7 @@ pub(crate) fn dialect_of(files: &DataFiles, path: &Path) -> Result<&'static Dial
         reading.take_control(piece.label, piece.input)
     });
     let unknown = || {
-        bad("this development build's control file has an unknown layout, so names need its WAL too").in_file(path)
+        bad("this development build's control file has an unknown layout, so its version is unknown; to read relation names from it, give its WAL too").in_file(path)
     };
     reading.sound_control(path, &failures)?.dialect.ok_or_else(unknown)
 }

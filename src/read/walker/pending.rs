@@ -13,7 +13,8 @@ pub(super) struct Failure {
 }
 
 pub(super) struct PendingFailure {
-    /// Never empty. Every failure after the first is a missing or flawed file.
+    /// Never empty. After the first failure, the walker searches on for valid WAL, and adds a failure
+    /// only for each segment file that it finds missing or cannot read in full.
     failures: Vec<Failure>,
     /// The failed record or page check, if the first failure was such a check and not a missing or
     /// unreadable file. It is kept so that a reread can tell whether the bytes have changed.

@@ -320,7 +320,7 @@ impl RowSource<'_> {
             Error::new(ErrorKind::BadTransaction, format_args!("the changes to {name} are not undone, since no statement may write to it; extract gives its earlier rows"))
         }));
         outcome.warnings.extend((unknown_later > 0).then(|| {
-            unknown_rows(format_args!("the rows of {unknown_later} later changes to these tables are unknown, so the script may still meet rows that have been changed since"))
+            unknown_rows(format_args!("which rows {unknown_later} later changes to these tables touched is unknown; if one is a row to undo, and no longer matches, the script fails and changes nothing"))
         }));
         Ok((outcome, script))
     }

@@ -162,8 +162,8 @@ enum Counter {
 struct Counts {
     tallies: HashMap<(u32, Counter), Tally>,
     /// The `FOR UPDATE` and `FOR NO KEY UPDATE` locks on rows that the transaction has not gone on
-    /// to change yet. The key is the table's number, the file's number, the block and the line
-    /// pointer.
+    /// to change yet. The key is walstat's own indexes for the table and for its relfilenode, and
+    /// then the block and the line pointer.
     locks: HashMap<(u32, u32, u32, u16), (LockCause, Tally)>,
 }
 

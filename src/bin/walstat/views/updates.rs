@@ -17,8 +17,10 @@ pub struct UpdatesView {
     top: usize,
 }
 
-/// One table's update statistics. The `no_op`, `no_room` and `blocked` figures need the updated
-/// rows' column values, so they are `None` (null in JSON) if those are unknown for every update.
+/// One table's update statistics. `no_op` counts the updates that changed no value, and `no_room`
+/// and `blocked` those that were not HOT because the page was full or an indexed column changed.
+/// These need the updated rows' column values, so they are `None` (null in JSON) if those are unknown
+/// for every update.
 #[derive(Serialize, Debug)]
 struct TableView {
     name: Option<String>,

@@ -25,9 +25,9 @@ pub(in crate::predict::whatif) struct Effect {
     /// The WAL bytes of the affected tables' updates whose tuples or column definitions are
     /// unknown. It counts only tables whose changes depend on which columns an update changed.
     pub(in crate::predict::whatif) unknown_bytes: f64,
-    /// The WAL bytes of the locks before skipped no-op updates. The simulation keeps them, as is
-    /// right for an upsert or `FOR UPDATE`, but a `BEFORE UPDATE` trigger's would go, and the WAL
-    /// does not tell these apart.
+    /// The WAL bytes of the row locks before no-op updates that a `WHERE` clause would skip. The
+    /// simulation keeps those locks, as is right for an upsert or `FOR UPDATE`. A lock that was taken
+    /// for a `BEFORE UPDATE` trigger would go with its update, but the WAL does not tell it apart.
     pub(in crate::predict::whatif) doubtful_lock_bytes: f64,
 }
 
