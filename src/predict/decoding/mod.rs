@@ -74,16 +74,19 @@ impl Sequential for SlotSimulator {
         match event {
             DecodingEvent::Changes(changes) => {
                 let top = self.open.top_of(changes.xid);
-                if changes.role == Role::Internal {
-                    self.everywhere.insert(top);
-                }
+                let add = |buffer: &mut Buffer| buffer.add(top, &changes);
                 if changes.database != Oid(0) {
                     let database =
                         self.databases.entry(changes.database).or_insert_with(|| self.idle.clone());
                     database.change_bytes += u64::from(changes.size) * u64::from(changes.count);
+                    if changes.role != Role::Internal {
+                        database.buffers.iter_mut().for_each(add);
+                    }
                 }
-                let database = Some(changes.database).filter(|_| changes.role != Role::Internal);
-                self.buffers(database).for_each(|buffer| buffer.add(top, &changes));
+                if changes.role == Role::Internal {
+                    self.everywhere.insert(top);
+                    self.buffers(None).for_each(add);
+                }
                 if changes.then_commits {
                     self.forget(top);
                 }
@@ -137,6 +140,7 @@ impl SlotSimulator {
         }
         self.open.end(ending);
     }
+
     /// When `top` commits, frees the `NEW_CID` and invalidation changes that other databases' slots
     /// queued for it.
     #[inline]
