@@ -326,7 +326,7 @@ impl EventsView {
         let mut parts = vec![words.into(), Part::Lines(lines)];
         if let Some(time) = event.recovery_target_time {
             let words = format!(
-                "If your restore tool takes only a time, give it '{time}', and leave out recovery_target_lsn and recovery_target_inclusive."
+                "If your restore tool takes only a time, give it '{time}' as the target, and leave out the LSN and the inclusive setting."
             );
             parts.push(words.into());
         }
