@@ -159,7 +159,7 @@ impl Search<'_> {
         let remedy = if self.settings.wal_keep_size() >= Some(bytes) {
             "wal_keep_size holds that WAL too, so dropping the slot would free none now".to_owned()
         } else if slot.is_synced && self.control.is_standby() {
-            "It is a copy of the primary's slot of that name, and cannot be dropped here. On the primary, start that slot's consumer again or drop the slot, and check that this standby still synchronizes it. Never delete files from pg_wal".to_owned()
+            "It is a copy of the primary's slot of that name, and cannot be dropped here. Check on the primary that the slot's consumer is running, and here that this standby still synchronizes the slot. Never delete files from pg_wal".to_owned()
         } else {
             let if_running = if slot.is_logical {
                 ", or if that is running, look in pg_stat_activity and pg_prepared_xacts for a transaction that has been open for long"
