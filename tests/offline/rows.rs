@@ -66,3 +66,8 @@ fn events_gives_the_commands_that_get_the_rows_back() {
     walstat!("extract --table coupons", fixture("accident"))
         .fails(2, &["was dropped or renamed at"]);
 }
+
+#[test]
+fn rows_refuses_to_skip_damage_and_names_the_option() {
+    walstat!("rows --keep-going", fixture("accident")).fails(2, &["leave out --keep-going"]);
+}

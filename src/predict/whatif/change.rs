@@ -151,7 +151,6 @@ impl Scenario {
     ) -> Result<Self> {
         let index_called =
             |typed| find(names, typed, true).map(|it| it.without_filenodes(superseded));
-        let target = |typed, alteration, found: &_| Target::new(typed, alteration, found, names);
         let mut scenario = Self { changes: changes.to_vec(), ..Self::default() };
         for change in changes {
             match *change {
@@ -185,10 +184,11 @@ impl Scenario {
                 }
                 Change::Fillfactor(ref typed, percent) => {
                     let table = find(names, typed, false)?;
-                    scenario.targets.push(target(
+                    scenario.targets.push(Target::new(
                         typed,
                         Alteration::SetFillfactor(percent),
                         &table,
+                        names,
                     ));
                     scenario.edits.push((table, Edit::Fillfactor(percent)));
                 }
@@ -206,7 +206,7 @@ impl Scenario {
                 }
                 Change::DropIndex(ref typed) => {
                     let index = index_called(typed)?;
-                    scenario.targets.push(target(typed, Alteration::DropIndex, &index));
+                    scenario.targets.push(Target::new(typed, Alteration::DropIndex, &index, names));
                     scenario.edits.push((index.clone(), Edit::DropIndex));
                     scenario.without_wal.extend(index);
                 }
@@ -221,7 +221,12 @@ impl Scenario {
                         scenario.without_wal.extend(names.select_alone(sequence.id));
                         scenario.sequences.push(sequence.name().to_owned());
                     }
-                    scenario.targets.push(target(typed, Alteration::SetUnlogged, &table));
+                    scenario.targets.push(Target::new(
+                        typed,
+                        Alteration::SetUnlogged,
+                        &table,
+                        names,
+                    ));
                     scenario.without_wal.extend(table);
                 }
             }

@@ -93,7 +93,12 @@ impl Discovered {
     }
 
     fn home_of(&mut self, directory: &Path) -> Home {
-        *self.homes.entry(directory.to_owned()).or_insert_with(|| home_of(directory, self.mode))
+        if let Some(home) = self.homes.get(directory) {
+            return *home;
+        }
+        let home = home_of(directory, self.mode);
+        self.homes.insert(directory.to_owned(), home);
+        home
     }
 
     fn add_directory(&mut self, root: &Path) -> Result<()> {
